@@ -1,0 +1,90 @@
+"""An agent as data. A run keeps the definition that it began with; the tools' code lives elsewhere."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from heptad.core.values import Json, Record
+
+Effect = Literal["read", "idempotent", "write"]
+Count = Annotated[int, Meta(ge=1)]
+Positive = Annotated[float, Meta(gt=0)]
+
+
+class Retry(Record, frozen=True, forbid_unknown_fields=True):
+    """One budget for a step's retries and fallbacks. The wait doubles each time."""
+
+    retries: Annotated[int, Meta(ge=0)] = 3
+    backoff_s: Annotated[float, Meta(ge=0)] = 0.5
+    max_backoff_s: Positive = 30.0
+
+
+class Contract(Record, frozen=True, kw_only=True):
+    """What a tool takes, gives and does. Conditions are expressions over `args`, `user` and `context`."""
+
+    name: str
+    description: str
+    effect: Effect
+    input_schema: Json
+    output_schema: Json | None = None
+    version: str = "1"
+    timeout_s: float = 15.0
+    retry: Retry = Retry()
+    errors: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it; each business error's code and meaning
+    route: tuple[str, ...] = ()  # domain, action, object
+    sensitive: tuple[str, ...] = ()  # names of fields, at any depth of arguments or results, masked when shown
+    polling: bool = False
+    precondition: str | None = None
+    approval: bool | str = False
+    approval_ttl_s: float = 7 * 86400.0
+    lookup: str | None = None  # this and the next three name other contracts of the definition
+    undo: str | None = None
+    verify: str | None = None
+    fallback: str | None = None
+    verify_that: str | None = None  # may also use `result`, which is the verifying read's
+    offered: bool = True  # hooks are contracts too, but the model never sees them
+    served_by: Literal["code", "agent", "person", "pager"] = "code"
+
+
+class ModelSpec(Record, frozen=True, kw_only=True):
+    """How to reach a model. Its key is never part of a definition."""
+
+    name: str
+    provider: str = "chat"  # "function" is Python code, served like a tool
+    base_url: str = ""
+    params: Json = {}  # noqa: RUF012 - sent with every request
+    timeout_s: float = 120.0
+    retry: Retry = Retry()
+    max_concurrency: int | None = None
+    requests_per_minute: float | None = None
+    input_price: float = 0.0  # per million tokens
+    output_price: float = 0.0
+
+
+class Limits(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """When a run must stop."""
+
+    max_turns: Count = 15
+    max_calls: Count = 100
+    max_tokens: Count | None = None
+    max_cost: Positive | None = None
+    timeout_s: Positive = 600.0  # waiting for a person does not count
+    max_reviews: Annotated[int, Meta(ge=0)] = 20
+    max_depth: Count = 5  # of agents calling agents
+    max_invalid_turns: Count = 3
+    max_failures: Annotated[int, Meta(ge=2)] = 3
+    max_repeats: Annotated[int, Meta(ge=2)] = 3
+
+
+class Definition(Record, frozen=True, kw_only=True):
+    name: str
+    version: str = "1"
+    instructions: str = ""
+    models: tuple[ModelSpec, ...]  # the first, then those to fall back on
+    contracts: tuple[Contract, ...] = ()
+    limits: Limits = Limits()
+    context_schema: Json | None = None
+    history_turns: int = 100
+    rollback: bool = False  # undo what can be undone when a run does not succeed
+    cleanup: tuple[str, ...] = ()  # hooks to run when a run does not succeed
+    overtake_reviews: bool = False  # a conversation goes on while one of its runs waits for staff

@@ -1,12 +1,12 @@
 """Finding Redis and PostgreSQL: on PATH, or else from conda-forge, kept in the user's cache."""
 
-import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+from heptad.stack.layout import user_cache
 from heptad.stack.service import Service
 
 OLDEST_REDIS = 7
@@ -43,7 +43,7 @@ def _major_version(program: str) -> int:
 
 
 async def _fetch(service: Service, name: str, specs: list[str]) -> Path:
-    prefix = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "heptad" / name
+    prefix = user_cache() / name
     finished = prefix / ".finished"
     if not finished.exists():
         service.announce(f"Downloading {name} from conda-forge into {prefix} (first time only)")

@@ -7,6 +7,7 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -17,13 +18,17 @@ from heptad.stack.layout import write_private
 KILL_PATIENCE_S = 10
 
 
+@cache
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
 def _birth(pid: int) -> str | None:
     """Tells a process from any other that has had its pid. None once it has exited."""
     try:
         if sys.platform == "linux":  # psutil's start times move when the clock is set
             state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-            boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-            return None if state == b"Z" else f"{boot}+{int(fields[18])}"
+            return None if state == b"Z" else f"{_boot_id()}+{int(fields[18])}"
         else:  # noqa: RET505 (mypy needs the branch)
             process = psutil.Process(pid)
             return None if process.status() == psutil.STATUS_ZOMBIE else str(process.create_time())
@@ -43,7 +48,7 @@ class Family:
         self._births = births
 
     @classmethod
-    def found(cls, record: Path, leader: int) -> Self:
+    def of_leader(cls, record: Path, leader: int) -> Self:
         birth = _birth(leader)
         family = cls(record, {})
         family._remember({leader: birth} if birth else {})

@@ -37,7 +37,7 @@ class Keeper(Service):
     async def launch(self) -> None:
         while not all(service.ready for service in self._needs):
             await asyncio.sleep(0.02)
-        self._head_pid = self._head.status().pid if self._head else None
+        self._head_pid = self._head.pid if self._head else None
         endpoints = self._endpoints()
         stack_file = self.layout.runtime / "stack.json"
         urls = {"redis_urls": endpoints.redis_urls, "postgres_url": endpoints.postgres_url}
@@ -53,4 +53,4 @@ class Keeper(Service):
 
     def is_whole(self) -> bool:
         """A driver cannot move to a new head."""
-        return self._head is None or self._head.status().pid == self._head_pid
+        return self._head is None or self._head.pid == self._head_pid

@@ -18,6 +18,7 @@ from heptad.errors import StackError
 from heptad.stack.layout import Layout
 from heptad.stack.protocol import Message, StackStatus, decode, encode
 from heptad.stack.services import Services
+from heptad.stack.strays import adopt_strays, bury_strays, kill_descendants
 from heptad.stack.sweep import kill_orphans, start_sweeper, sweep
 
 MAX_REQUEST_BYTES = 16_000_000
@@ -44,6 +45,7 @@ class Launcher:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), 1)
             self._stop_if_homeless()
+            bury_strays(own_children={service.pid for service in self._services.running})
         logger.info("stopping")
         for writer, answering in self._waiting.items():
             if writer in self._holds and answering.cancel():
@@ -109,14 +111,14 @@ async def _main(layout: Layout, lock_fd: int, listener: socket.socket) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     logger.info("launcher is pid %d", os.getpid())
     fcntl.flock(os.open(layout.runtime, os.O_RDONLY), fcntl.LOCK_SH)  # keeps systemd's cleaner of /tmp away
-    sweeper = start_sweeper(layout, lock_fd)
+    _sweeper = start_sweeper(layout, lock_fd)  # kept, since dropping it would close the pipe that it waits on
+    adopt_strays()
     kill_orphans(layout)
     layout.census.mkdir(exist_ok=True)
     launcher = Launcher(layout, lock_fd)
     await launcher.run(listener)
     sweep(layout)
-    sweeper.kill()
-    sweeper.wait()
+    kill_descendants()  # the sweeper among them
     logger.info("stopped")
     os._exit(0)  # clients take their connection's end to mean that nothing is left, so none may close sooner
 

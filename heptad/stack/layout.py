@@ -67,6 +67,10 @@ class Layout:
         shutil.rmtree(self.ray_temp, ignore_errors=True)
 
 
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "heptad"
+
+
 def write_private(path: Path, text: str) -> None:
     """Replace a file in one step, readable by this user alone."""
     draft = path.with_name(f"{path.name}.new")

@@ -19,7 +19,8 @@ from heptad.stack.protocol import ServiceStatus
 START_ATTEMPTS = 3
 START_TIMEOUT_S = 600  # recovery can have gigabytes of log to replay
 SETTLED_S = 10
-CENSUS_PERIOD_S = 3
+WATCH_PERIOD_S = 0.2
+CENSUS_PERIOD_S = 5
 MAX_LOG_BYTES = 10_000_000
 
 logger = logging.getLogger(__name__)
@@ -64,8 +65,12 @@ class Service(ABC):
             raise StackError(self._failure)
         return False
 
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
     def status(self) -> ServiceStatus:
-        return ServiceStatus(self.name, self._process.pid if self._process and self.ready else None, self.restarts)
+        return ServiceStatus(self.name, self.pid if self.ready else None, self.restarts)
 
     async def stop(self) -> None:
         if self._supervision:
@@ -99,7 +104,7 @@ class Service(ABC):
                 preexec_fn=before_exec,
                 start_new_session=True,
             )
-        self.family = Family.found(self._record, self._process.pid)
+        self.family = Family.of_leader(self._record, self._process.pid)
 
     async def finish(self, failure: str, cure: str) -> None:
         """Wait for a preparatory step that was spawned."""
@@ -137,7 +142,7 @@ class Service(ABC):
             await asyncio.sleep(0.02)
 
         while self.ready and self._is_running() and self.is_whole():
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(WATCH_PERIOD_S)
             if time.monotonic() > counted + CENSUS_PERIOD_S:
                 self.family.census()
                 counted = time.monotonic()

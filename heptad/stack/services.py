@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from heptad.errors import StackError
+from heptad.stack.bytecode import with_bytecode_cache
 from heptad.stack.keeper import Keeper
 from heptad.stack.layout import Layout
 from heptad.stack.postgres_server import PostgresServer
@@ -63,6 +64,7 @@ class Services:
                 store.start()
 
     def _start_ray(self, hold: Message) -> None:
+        hold = hold | {"environment": with_bytecode_cache(hold["environment"])}
         self._chosen["ray_address"] = hold["settings"]["ray_address"]
         if not self._chosen["ray_address"]:
             self._head = RayHead(self._layout, self._announce, hold["environment"], Path(hold["cwd"]))

@@ -3,7 +3,6 @@
 Its data and programs may lie under folders that only root can enter, so it keeps one capability that gets it through.
 """
 
-import ctypes
 import os
 import pwd
 import subprocess
@@ -12,17 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from heptad.errors import StackError
+from heptad.stack import prctl
 
 CAP_DAC_OVERRIDE = 1
 CAP_DAC_READ_SEARCH = 2
-CAPABILITY_VERSION_3 = 0x20080522
-PR_SET_SECUREBITS = 28
-PR_SET_NO_NEW_PRIVS = 38
-PR_CAP_AMBIENT = 47
-PR_CAP_AMBIENT_RAISE = 2
-SECBIT_NO_SETUID_FIXUP = 4
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def hand_over(folder: Path) -> None:
@@ -55,29 +47,11 @@ def _explained() -> Iterator[None]:
 
 
 def _become(user: pwd.struct_passwd) -> None:
-    # Keeps capabilities across the change of user, and makes access(2) honour them.
-    _prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP)
+    prctl.keep_capabilities_across_setuid()
     os.setgroups([])
     os.setgid(user.pw_gid)
     os.setuid(user.pw_uid)
     try:
-        _keep_only(CAP_DAC_READ_SEARCH)
+        prctl.keep_only_capability(CAP_DAC_READ_SEARCH)
     except PermissionError:  # Docker grants only the wider one
-        _keep_only(CAP_DAC_OVERRIDE)
-    _prctl(PR_SET_NO_NEW_PRIVS, 1)
-
-
-def _keep_only(capability: int) -> None:
-    header = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION_3, 0)
-    effective_permitted_inheritable = (ctypes.c_uint32 * 6)(*[1 << capability] * 3)
-    _check(_libc.capset(header, effective_permitted_inheritable))
-    _prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability)
-
-
-def _prctl(option: int, first: int, second: int = 0) -> None:
-    _check(_libc.prctl(option, *map(ctypes.c_ulong, (first, second, 0, 0))))
-
-
-def _check(result: int) -> None:
-    if result != 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        prctl.keep_only_capability(CAP_DAC_OVERRIDE)

@@ -1,0 +1,118 @@
+"""Why a request to a model failed, whether trying again can help, and what to mend if not."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+
+from heptad.core.definition import ModelSpec
+from heptad.core.values import Failure
+
+CONTEXT_OVERFLOW = re.compile(
+    r"context_length_exceeded|maximum context length|prompt is too long|exceed_context_size_error"
+    r"|range of input length|exceeds the maximum number of tokens|exceeds the context window",
+    re.IGNORECASE,
+)
+MALFORMED_OUTPUT = re.compile(
+    r"failed to parse input at pos|error parsing tool call|tool_use_failed|malformed_function_call", re.IGNORECASE
+)
+TOOLS_OFF = re.compile(r"enable-auto-tool-choice|--jinja|does not support tools")
+UNKNOWN_MODEL = re.compile(r"model_not_found|model not exist|invalid model|model\b.{0,200}(not found|not exist)", re.I)
+BAD_KEY = re.compile(r"invalid_api_key|api key not valid|pass a valid api key", re.IGNORECASE)
+TOOL_PARSER_CURE = (
+    "Start vLLM with --enable-auto-tool-choice --tool-call-parser, or llama-server with --jinja, "
+    "and use a model that supports tools."
+)
+
+
+class Failed(Exception):
+    """Carries a failure out of the code that reads a reply."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure)
+        self.failure = failure
+
+
+class ServerError(Exception):
+    """The server reported an error, by its status or inside a successful reply."""
+
+    def __init__(self, body: str, status: int | None = None, retry_after_s: float | None = None) -> None:
+        super().__init__(body, status, retry_after_s)
+        self.body, self.status, self.retry_after_s = body, status, retry_after_s
+
+
+def bad_reply(what: str) -> Failed:
+    cure = "Check that base_url is an OpenAI-compatible API; most end in /v1."
+    return Failed(Failure("fault", "bad_reply", f"sent a reply that is not a chat completion ({what}). {cure}"))
+
+
+def server_failure(error: ServerError, spec: ModelSpec) -> Failure:
+    body, status = error.body, error.status
+    said = f"The server said: {' '.join(body.split()) or 'nothing'}"
+
+    def lasting(code: str, message: str) -> Failure:
+        return Failure("fault", code, f"{message} {said}", status=status)
+
+    def passing(code: str, message: str) -> Failure:
+        return Failure("transient", code, f"{message} {said}", status=status, retry_after_s=error.retry_after_s)
+
+    # DashScope also says insufficient_quota when it only means too many tokens this minute.
+    if status == 402 or ("insufficient_quota" in body and not (status in (429, None) and "dashscope" in spec.base_url)):
+        return lasting("insufficient_quota", "is out of credit. Check the account's billing and quota.")
+    if status == 429:
+        return passing("rate_limited", "is limiting requests. Lower requests_per_minute or max_concurrency.")
+    if status in (401, 403) or BAD_KEY.search(body):
+        return lasting("unauthorized", "refused access. Check api_key= or the provider's key variable.")
+    if status == 413 or CONTEXT_OVERFLOW.search(body):
+        return lasting("context_overflow", "was sent more than its context holds. Send less, or enlarge the context.")
+    if MALFORMED_OUTPUT.search(body):
+        return lasting(
+            "malformed_output", "wrote a tool call that its server could not read. It may have been cut off."
+        )
+    if TOOLS_OFF.search(body):
+        return lasting("tools_unsupported", f"does not take tools. {TOOL_PARSER_CURE}")
+    if status is None:
+        return passing("server_error", "failed while replying.")
+    if status in (408, 409) or status >= 500:
+        return passing("server_error", f"failed with HTTP {status}.")
+    if UNKNOWN_MODEL.search(body):
+        return lasting("unknown_model", "is not known there. Use a name that the server lists under /models.")
+    if status in (404, 405) or status < 400:
+        return lasting("bad_url", f"has no chat completions API there (HTTP {status}). Mend base_url; most end in /v1.")
+    return lasting("bad_request", f"refused the request with HTTP {status}. Check the Model's params and the tools.")
+
+
+def network_failure(error: Exception, spec: ModelSpec) -> Failure:
+    if isinstance(error, TimeoutError):
+        return Failure(
+            "transient", "timeout", f"did not finish in {spec.timeout_s:g} s. Raise timeout_s if it is slow."
+        )
+    if isinstance(error, aiohttp.ClientSSLError):
+        cure = "Check the scheme of base_url, or set SSL_CERT_FILE for a private authority."
+        return Failure("fault", "tls_error", f"could not be reached securely. {cure} {error}")
+    if isinstance(error, aiohttp.ClientHttpProxyError | aiohttp.ClientProxyConnectionError):
+        # The error's own text may hold the proxy's password.
+        cure = "Check HTTP_PROXY and HTTPS_PROXY, or list the host in NO_PROXY."
+        return Failure("transient", "unreachable", f"could not be reached through the proxy. {cure}")
+    if isinstance(error, aiohttp.ClientConnectorError):
+        cure = "Check that the server is running and that base_url is right."
+        return Failure("transient", "unreachable", f"could not be reached. {cure} {error}")
+    return Failure("transient", "connection_lost", f"broke off before its reply was whole ({type(error).__name__}).")
+
+
+def retry_after_s(headers: Mapping[str, str]) -> float | None:
+    for header, to_seconds in (
+        ("retry-after-ms", lambda text: float(text) / 1000),
+        ("retry-after", float),
+        ("retry-after", lambda text: parsedate_to_datetime(text).timestamp() - time.time()),
+    ):
+        try:
+            seconds: float = to_seconds(headers[header])
+        except (KeyError, ValueError):
+            continue
+        if math.isfinite(seconds):
+            return max(seconds, 0.0)
+    return None

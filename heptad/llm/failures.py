@@ -74,6 +74,8 @@ def server_failure(error: ServerError, spec: ModelSpec) -> Failure:
         )
     if TOOLS_OFF.search(body):
         return lasting("tools_unsupported", f"does not take tools. {TOOL_PARSER_CURE}")
+    if "Failed to parse tool call arguments" in body:  # llama.cpp answers this with 500
+        return lasting("bad_request", "refused an earlier tool call, whose arguments are not JSON.")
     if status is None:
         return passing("server_error", "failed while replying.")
     if status in (408, 409) or status >= 500:

@@ -78,7 +78,7 @@ class Stream:
             raise bad_reply("a tool call's index is not a number")
         place = piece["id"] if index is None else index
         call = self._calls[-1] if place == "" and self._calls else self._call_at.get(place)
-        if call is None or call.is_followed_by(piece):
+        if call is None or call.is_followed_by(piece, indexed=index is not None):
             call = self._call_at[place] = _Call()
             self._calls.append(call)
         return call
@@ -90,14 +90,15 @@ class _Call:
         self.arguments: list[str] = []
         self.fields: Json = {}
 
-    def is_followed_by(self, piece: Json) -> bool:
+    def is_followed_by(self, piece: Json, *, indexed: bool) -> bool:
         """Some servers give every call the same index, or none; others repeat the name in every piece of one call."""
         name, arguments = piece["function"]["name"], piece["function"]["arguments"]
         if not (name and self.name):
             return False
         if piece["id"] and self.id and piece["id"] != self.id:
             return True
-        return bool(arguments or name != self.name or not piece["id"]) and _is_json("".join(self.arguments))
+        may_be_new = bool(arguments) or name != self.name or not (indexed or piece["id"])
+        return may_be_new and _is_json("".join(self.arguments))
 
     def add(self, piece: Json) -> None:
         self.id = self.id or piece["id"]

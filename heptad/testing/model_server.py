@@ -1,6 +1,7 @@
 """A scripted OpenAI-compatible server on loopback, for tests and load tests."""
 
 import asyncio
+import contextlib
 import inspect
 import logging
 import re
@@ -74,7 +75,12 @@ class ModelServer:
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         self.open_requests += 1
         try:
-            return await self._answer(await request.read())
+            response = await self._answer(await request.read())
+            # Sent from here, so that a slow body still counts as open.
+            with contextlib.suppress(ConnectionError):
+                await response.prepare(request)
+                await response.write_eof()
+            return response
         finally:
             self.open_requests -= 1
 

@@ -1,0 +1,152 @@
+"""Runs one attempt at a tool in this process."""
+
+import asyncio
+import inspect
+import sys
+import traceback
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from heptad.core.calls import Call
+from heptad.core.preview import preview
+from heptad.core.schema import checker
+from heptad.core.values import Failure, Outcome
+from heptad.tools.context import Resources, RunContext, running_tool
+from heptad.tools.failures import Failed, classify, describe, refusal
+from heptad.tools.function import AnyTool
+from heptad.tools.redact import safe_message, sensitive_values, spellings
+from heptad.tools.resources import ResourcePool
+from heptad.tools.results import plain
+from heptad.tools.signature import validator
+from heptad.tools.threads import Threads
+
+MAX_MESSAGE_CHARS = 1_500
+MAX_TRACEBACK_CHARS = 20_000
+_RESOURCE_THREADS = 16
+
+
+class _Loaded:
+    """A tool with its checks compiled."""
+
+    def __init__(self, tool: AnyTool) -> None:
+        contract = tool.contract
+        self.tool = tool
+        self.check_arguments = checker(contract.input_schema, contract.sensitive)
+        self.check_result = checker(contract.output_schema, contract.sensitive) if contract.output_schema else None
+        self.convert = tool.signature.converter()
+        self.is_lookup = tool.owner.contract.lookup == tool.name
+        self.resources: Resources | None = None
+
+
+class Toolbox:
+    """Serves some tools and their hooks from one event loop. Timeouts and retries are its caller's."""
+
+    def __init__(self, tools: Iterable[AnyTool], context_type: type | None = None) -> None:
+        self._tools = {each.name: _Loaded(each) for tool in tools for each in (tool, *tool.hooks)}
+        self._convert_context = validator(context_type, "bad_context") if context_type else None
+        self._threads = Threads(max((each.tool.serving.max_concurrency for each in self._tools.values()), default=1))
+        self._resource_threads = Threads(_RESOURCE_THREADS)  # apart, so that stuck tools cannot block a tear-down
+        self._pool = ResourcePool(self._resource_threads)
+
+    async def prepare(self, name: str) -> Failure | None:
+        """Set up a tool's resources ahead of `call`. Giving up on this leaves no doubt: the tool has not run."""
+        loaded = self._tools.get(name)
+        if loaded and loaded.resources is None:
+            try:
+                await self._set_up(loaded)
+            except Failed as failed:
+                return _safe(failed.failure, self._pool.secrets)
+        return None
+
+    async def call(self, call: Call) -> Outcome:
+        """Raises nothing but the cancellation of its own task. A plain function that has begun runs on regardless."""
+        loaded = self._tools.get(call.tool)
+        if loaded is None:
+            return Outcome(error=refusal("unknown_tool", f"this executor has no tool named {call.tool[:80]!r}"))
+        try:
+            keywords = self._keywords(loaded, call)
+            resources = loaded.resources or await self._set_up(loaded)
+            signature = loaded.tool.signature
+            if signature.context_parameter:
+                keywords[signature.context_parameter] = self._context(call, resources)
+
+            token = running_tool.set(call.tool)
+            try:
+                if signature.is_async:
+                    returned = await loaded.tool.function(**keywords)
+                else:
+                    returned = await self._threads.run(partial(loaded.tool.function, **keywords))
+                    if inspect.isawaitable(returned):  # a plain wrapper round an async function
+                        returned = await returned
+            finally:
+                running_tool.reset(token)
+            return self._outcome(loaded, returned)
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+                raise
+            return Outcome(error=self._failure(error, loaded.tool, call))
+
+    async def close(self) -> None:
+        await self._pool.close()
+        for loaded in self._tools.values():
+            loaded.resources = None
+        self._threads.close()
+        self._resource_threads.close()
+
+    def _keywords(self, loaded: _Loaded, call: Call) -> dict[str, Any]:
+        if problem := loaded.check_arguments(call.arguments):
+            raise Failed(refusal("bad_arguments", problem))
+        return loaded.convert(call.arguments)
+
+    def _context(self, call: Call, resources: Resources) -> RunContext:
+        context = self._convert_context(call.context or {}) if self._convert_context else call.context
+        return RunContext(
+            call.user, context, resources, call.key, call.run, call.tenant, call.conversation, call.ref, call.result
+        )
+
+    async def _set_up(self, loaded: _Loaded) -> Resources:
+        tool, made = loaded.tool.owner, {}
+        for holder in (tool,) if tool.toolset is None else (tool.toolset, tool):
+            for name, factory in holder.resources.items():
+                made[name] = await self._pool.get(f"{type(holder).__name__.lower()} {holder.name}", name, factory)
+        loaded.resources = Resources(**made)
+        return loaded.resources
+
+    def _outcome(self, loaded: _Loaded, returned: Any) -> Outcome:
+        try:
+            value = plain(returned, self._pool.secrets)
+        except Exception as error:
+            raise _bad_result(f"has no JSON form: {describe(error)}") from None
+        if (rule := loaded.tool.error_rule) and (failure := rule.failure_in(value, loaded.tool.contract)):
+            raise Failed(failure)
+        if loaded.check_result and (problem := loaded.check_result(value)):
+            raise _bad_result(f"breaks its schema: {problem}")
+        if loaded.is_lookup and (value is False or value in ("", [], {})):
+            value = None
+        cut = preview(value)
+        return Outcome(value, shown=cut[1]) if cut else Outcome(value)
+
+    def _failure(self, error: BaseException, tool: AnyTool, call: Call) -> Failure:
+        try:
+            failure = classify(error)
+        except Exception:  # the exception's own attributes raise
+            failure = Failure("fault", "exception", describe(error), ended=True)
+        names = tool.contract.sensitive
+        sensitive = sensitive_values([call.arguments, call.context, call.result], names) if names else ()
+        hidden = spellings([*sensitive, *self._pool.secrets])
+        if failure.kind == "fault" and not isinstance(error, Failed):
+            trace = safe_message("".join(traceback.format_exception(error)), hidden, MAX_TRACEBACK_CHARS)
+            print(f"Tool {tool.name} failed in run {call.run}:\n{trace}", file=sys.stderr, end="")
+        return _safe(failure, hidden)
+
+
+def _bad_result(problem: str) -> Failed:
+    return Failed(Failure("fault", "bad_result", f"the tool ran to its end, but its result {problem}", ended=True))
+
+
+def _safe(failure: Failure, hidden: list[str]) -> Failure:
+    code, message = safe_message(failure.code, (), 64), safe_message(failure.message, hidden, MAX_MESSAGE_CHARS)
+    return replace(failure, code=code, message=message)

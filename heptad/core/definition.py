@@ -20,7 +20,7 @@ class Retry(Record, frozen=True, forbid_unknown_fields=True):
 
 
 class Contract(Record, frozen=True, kw_only=True):
-    """What a tool takes, gives and does. Conditions are expressions over `args`, `user` and `context`."""
+    """What a tool takes, gives and does. Its conditions may use the names in `conditions.BEFORE_CALL`."""
 
     name: str
     description: str
@@ -30,7 +30,7 @@ class Contract(Record, frozen=True, kw_only=True):
     version: str = "1"
     timeout_s: float = 15.0
     retry: Retry = Retry()
-    errors: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it; each business error's code and meaning
+    errors: dict[str, str] = {}  # each business error's code and meaning
     route: tuple[str, ...] = ()  # domain, action, object
     sensitive: tuple[str, ...] = ()  # names of fields, at any depth of arguments or results, masked when shown
     polling: bool = False
@@ -52,7 +52,7 @@ class ModelSpec(Record, frozen=True, kw_only=True):
     name: str
     provider: str = "chat"  # "function" is Python code, served like a tool
     base_url: str = ""
-    params: Json = {}  # noqa: RUF012 - sent with every request
+    params: Json = {}  # sent with every request
     timeout_s: float = 120.0
     retry: Retry = Retry()
     max_concurrency: int | None = None
@@ -76,6 +76,20 @@ class Limits(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_repeats: Annotated[int, Meta(ge=2)] = 3
 
 
+class Handler(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What to do when a call ends in a certain way.
+
+    `protocol` handlers see timeouts, status codes and faults. `business` ones see business errors and results.
+    `meaning` ones see the results that are left, and usually compare them with other `results`.
+    """
+
+    name: str
+    level: Literal["protocol", "business", "meaning"]
+    tool: str = "*"
+    when: str = "true"
+    then: Literal["retry", "fallback", "skip", "escalate", "fail"]
+
+
 class Definition(Record, frozen=True, kw_only=True):
     name: str
     version: str = "1"
@@ -83,6 +97,7 @@ class Definition(Record, frozen=True, kw_only=True):
     models: tuple[ModelSpec, ...]  # the first, then those to fall back on
     contracts: tuple[Contract, ...] = ()
     limits: Limits = Limits()
+    handlers: tuple[Handler, ...] = ()
     context_schema: Json | None = None
     history_turns: int = 100
     rollback: bool = False  # undo what can be undone when a run does not succeed

@@ -1,0 +1,69 @@
+"""The central configuration: one versioned document of policies, changed while runs go on."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from heptad.core.definition import Count, Handler, Limits, Positive
+from heptad.core.values import Json, Record
+
+R = TypeVar("R", bound=Record)
+
+
+class ToolPolicy(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A tool's limits and breaker, across all its replicas."""
+
+    rate_per_s: Positive | None = None
+    quota_per_day: Count | None = None
+    breaker_timeouts: Count = 3  # in a row
+    breaker_failure_rate: Annotated[float, Meta(gt=0, le=1)] = 0.05
+    breaker_min_calls: Count = 100
+    breaker_window_s: Positive = 60.0
+    breaker_open_s: Positive = 5.0  # until the next probe
+    degrade: tuple[Literal["review", "throttle"], ...] = ()
+    throttle_per_s: Positive = 1.0
+    minutes_ttl_s: Positive = 60.0  # how stale a result may be, by the tool's freshness
+    hours_ttl_s: Positive = 3600.0
+
+
+class LimitRule(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    agent: str = "*"
+    task: str = "*"
+    set: Json  # fields of Limits
+
+
+class ToolRule(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    agent: str = "*"
+    tool: str = "*"
+    set: Json  # fields of ToolPolicy
+
+
+class Webhook(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    url: Annotated[str, Meta(pattern="^https?://")]
+    secret: Annotated[str, Meta(min_length=16)]
+    tenant: str = "default"
+
+
+class Config(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Names are shell patterns. Rules override what the code says, and a later rule overrides an earlier one."""
+
+    limits: tuple[LimitRule, ...] = ()
+    tools: tuple[ToolRule, ...] = ()
+    handlers: tuple[Handler, ...] = ()
+    webhooks: tuple[Webhook, ...] = ()
+
+    def limits_for(self, agent: str, task: str, base: Limits) -> Limits:
+        return overridden(base, (r.set for r in self.limits if fnmatchcase(agent, r.agent) and fnmatchcase(task, r.task)))
+
+    def policy_for(self, agent: str, tool: str, base: ToolPolicy) -> ToolPolicy:
+        return overridden(base, (r.set for r in self.tools if fnmatchcase(agent, r.agent) and fnmatchcase(tool, r.tool)))
+
+
+def overridden(base: R, changes: Iterable[Json]) -> R:
+    fields: dict[str, Any] = msgspec.to_builtins(base)
+    for change in changes:
+        fields |= change
+    return msgspec.convert(fields, type(base))

@@ -1,0 +1,85 @@
+"""Choose tools: what the model is offered, and which of its calls become steps."""
+
+import re
+from collections.abc import Iterator
+
+from heptad.core.events import Event, Planned, Settled
+from heptad.core.rules import PAGER, Rules, as_function
+from heptad.core.state import RunState
+from heptad.core.transcript import parse_arguments
+from heptad.core.values import Failure, Json, Outcome, Reply, digest
+
+CUT_OFF = ("length", "content_filter")
+_CALL_MARKUP = re.compile(r"<tool_call>|<function=|<\|python_tag\|>|\[TOOL_CALLS\]|<｜tool▁calls▁begin｜>")
+_MAX_NAMES_LISTED = 40
+
+
+def offer(state: RunState, rules: Rules) -> list[Json]:
+    tools = list(rules.offered.values())
+    return [*tools, as_function(PAGER)] if state.truncated else tools
+
+
+def fault_in_answer(reply: Reply, rules: Rules) -> str | None:
+    """Why a reply with no calls is not an answer, if it is not."""
+    text = reply.message.get("content") or ""
+    if reply.finish in CUT_OFF:
+        return f"The reply was cut off ({reply.finish}). Answer again, more briefly."
+    if not text.strip():
+        return "The reply was empty. Call a tool or answer the user."
+    if (markup := _CALL_MARKUP.search(text)) and any(name in text[markup.end() :] for name in rules.offered):
+        return (
+            "A tool call arrived as plain text and was not run. Use the tool-calling interface. If this goes on, the "
+            "server lacks its tool parser (vLLM: --enable-auto-tool-choice --tool-call-parser; llama.cpp: --jinja)."
+        )
+    return None
+
+
+def plan(state: RunState, rules: Rules, reply: Reply, now: int) -> Iterator[Event]:
+    """Every call becomes a step, so that each gets a result. Those that fail a firewall are settled at once."""
+    since_effect: dict[str, int] = {}  # calls may merge only when nothing could have changed between them
+    several = len(reply.message["tool_calls"]) > 1
+    for call in reply.message["tool_calls"]:
+        name, text = call["function"]["name"], call["function"]["arguments"]
+        arguments = None if reply.finish in CUT_OFF else parse_arguments(text)
+        step = state.version
+        if refusal := _refusal(state, rules, name, arguments, text, reply.finish):
+            yield Planned(now, name, arguments or {})
+            yield Settled(now, step, Outcome(error=refusal), "firewall")
+            continue
+        assert arguments is not None
+        effect = rules.contracts[name].effect
+        action = digest((name, arguments)) if several else ""
+        twin = since_effect.get(action)
+        if twin is None:
+            if effect != "read":
+                since_effect.clear()
+            since_effect[action] = step
+        key_of = _unfinished_twin(state, name, arguments) if effect == "idempotent" else None
+        yield Planned(now, name, arguments, effect, same_as=twin, key_of=key_of)
+
+
+def refused(code: str, message: str) -> Failure:
+    return Failure("refused", code, message, unapplied=True)
+
+
+def _refusal(state: RunState, rules: Rules, name: str, arguments: Json | None, text: str, finish: str) -> Failure | None:
+    if finish in CUT_OFF:
+        return refused("malformed_arguments", f"The reply was cut off ({finish}), so no call was run. Be briefer.")
+    if name not in rules.offered and not (name == PAGER.name and state.truncated):
+        names = ", ".join(list(rules.offered)[:_MAX_NAMES_LISTED]) or "none"
+        return refused("unknown_tool", f"There is no tool named {name[:100]!r}. The tools are: {names}.")
+    if arguments is None:
+        quoted = "" if rules.sensitive else f" Received: {text[:200]}"
+        return refused("malformed_arguments", f"The arguments must be one complete JSON object.{quoted}")
+    if fault := rules.check_arguments(name, arguments):
+        return refused("bad_arguments", fault)
+    return None
+
+
+def _unfinished_twin(state: RunState, name: str, arguments: Json) -> int | None:
+    """An identical step that failed and yet may have taken effect: asking again must reuse its key."""
+    for step in reversed(state.steps.values()):
+        if step.plan.tool == name and step.arguments == arguments and step.phase == "settled":
+            unfinished = not step.succeeded and (step.touched or step.plan.key_of)
+            return (step.plan.key_of or step.id) if unfinished else None
+    return None

@@ -1,0 +1,123 @@
+"""An owner's duties toward one run: what to save, and what may start before or only after it is saved.
+
+Agent instances, the test harness and the fault simulator all drive runs through this class.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from heptad.core import events as e
+from heptad.core.calls import Call
+from heptad.core.decisions import memory
+from heptad.core.decisions.tools import refused
+from heptad.core.rules import Rules
+from heptad.core.state import RunState, Turn
+from heptad.core.step import decide
+from heptad.core.values import Failure, Outcome, Prompt, as_text
+from heptad.core.view import open_reviews, run_view
+
+
+class Unsaved(NamedTuple):
+    base: int
+    events: list[e.Event]
+
+
+class Driver:
+    __slots__ = ("history", "rules", "saved", "started", "state", "unsaved")
+
+    def __init__(self, state: RunState, rules: Rules) -> None:
+        self.state, self.rules = state, rules
+        self.history: Sequence[Turn] = ()
+        self.saved = state.version
+        self.unsaved: list[e.Event] = []
+        self.started: set[int] = set()
+
+    def feed(self, happened: e.Event) -> None:
+        self.unsaved += decide(self.state, self.rules, happened)
+
+    def begin(self, now: int, config: int, window: tuple[int, int]) -> None:
+        guarded = self.history[-1].guarded if self.history else ()
+        self.feed(e.Began(now, config, window, guarded, self.rules.sensitive))
+
+    def take_unsaved(self) -> Unsaved:
+        events, self.unsaved = self.unsaved, []
+        return Unsaved(self.state.version - len(events), events)
+
+    def rows_to_start(self) -> list[tuple[int, e.Asked | e.Called]]:
+        """Each row once. An effect is held until the event that asks for it is saved."""
+        rows: list[tuple[int, e.Asked | e.Called]] = []
+        for position, row in self.state.pending.items():
+            if position not in self.started and (
+                type(row) is e.Asked or (type(row) is e.Called and (row.effect == "read" or position < self.saved))
+            ):
+                self.started.add(position)
+                rows.append((position, row))
+        return rows
+
+    def effect(self) -> int:
+        """The position of the one effect that an executor may claim, or 0."""
+        for position, row in self.state.pending.items():
+            if type(row) is e.Called and row.effect != "read":
+                return position
+        return 0
+
+    def veto(self, row: e.Called) -> Failure | None:
+        """Why a pending call must not be attempted after all."""
+        step, stopping = self.state.steps[row.step], self.state.stopping
+        if stopping and row.effect != "read" and (step.plan.about is None or stopping.force):
+            return refused("stopped", "The run stopped before this was done.")
+        change = self.rules.changed.get(row.tool)
+        if change and (change.removed or "contract" not in step.passed or row.effect != change.effect):
+            return refused("contract_changed", f"{row.tool} has changed: {change.why}.")
+        return None
+
+    def prompt(self) -> Prompt:
+        return memory.prompt(self.state, self.rules, self.history)
+
+    def call(self, position: int, row: e.Asked | e.Called) -> Call:
+        """The message for an executor, which also serves a model that is Python code."""
+        state, request = self.state, self.state.request
+        if isinstance(row, e.Asked):
+            tool, arguments, key, ref, result = f"model.{row.model}", msgspec.to_builtins(self.prompt()), "", "", None
+        else:
+            step = state.steps[row.step]
+            about = state.steps[step.plan.about] if step.plan.about else step
+            tool, arguments, key, ref = row.tool, step.arguments, state.key(about), step.ref
+            result = about.outcome.value if about is not step and about.outcome else None
+            if row.purpose == "verify":
+                given = step.outcome.value if step.outcome else None
+                known = {**given, **arguments} if isinstance(given, dict) else arguments
+                wanted = self.rules.contracts[tool].input_schema.get("properties", {})
+                arguments = {name: known[name] for name in wanted if name in known}
+        fresh = request.fresh or (isinstance(row, e.Called) and (row.purpose != "run" or step.attempts > 1))
+        config = state.began.config if state.began else 0
+        return Call(
+            tool,
+            arguments,
+            request.tenant,
+            request.id,
+            position,
+            key,
+            request.user,
+            request.conversation,
+            request.context,
+            ref,
+            result,
+            fresh,
+            config,
+        )
+
+    def report_to_parent(self, now: int) -> e.Returned | e.ChildWaiting:
+        state, parent = self.state, self.state.request.parent
+        assert parent is not None
+        if state.stop is None:
+            return e.ChildWaiting(now, parent.call, open_reviews(state) if state.status == "waiting" else ())
+        if state.status == "succeeded":
+            outcome = Outcome(state.output)
+        else:
+            effects = [view for view, step in zip(run_view(state).partial, state.steps.values(), strict=True) if step.effect != "read"]
+            done = f" Do not repeat what it did or may have done: {as_text(effects)[:2000]}" if effects else ""
+            outcome = Outcome(error=Failure("fault", state.stop.reason, state.stop.message + done))
+        return e.Returned(now, parent.call, outcome, False, state.usage, state.elapsed_ms, tuple(sorted(state.guarded)))

@@ -1,0 +1,190 @@
+"""The one failure policy: what follows an attempt. Every retry and fallback is decided here.
+
+A write that may have happened never reaches a handler, a retry or a fallback: a lookup or a person settles it.
+"""
+
+import zlib
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from heptad.core import events as e
+from heptad.core.conditions import holds
+from heptad.core.decisions.branch import ask_person
+from heptad.core.decisions.tools import refused
+from heptad.core.definition import Handler, Retry
+from heptad.core.rules import Rules
+from heptad.core.state import RunState, Step
+from heptad.core.stops import stop
+from heptad.core.values import Failure, Json, Outcome
+
+MAX_RETRY_AFTER_S = 120
+
+
+def after_model_failure(state: RunState, rules: Rules, row: e.Asked, error: Failure, now: int) -> e.Event:
+    models = rules.definition.models
+    retry = models[row.model].retry
+    if (error.kind == "transient" or error.code == "malformed_output") and row.attempt <= retry.retries:
+        return e.Asked(now, row.model, row.attempt + 1, _backoff_ms(state, retry, row.attempt, error))
+    if row.model + 1 < len(models):
+        return e.Asked(now, row.model + 1)
+    reason = "invalid_output" if error.code == "malformed_output" else "model_error"
+    return e.Stopping(now, stop(reason, f"{error.message} ({error.code}; attempts: {row.attempt})"))
+
+
+def after_attempt(state: RunState, rules: Rules, step: Step, now: int) -> Iterator[e.Event]:
+    outcome, contract = step.outcome, rules.contracts[step.via]
+    assert outcome is not None
+    if step.in_doubt:
+        yield e.Called(now, step.id, contract.lookup, purpose="lookup") if contract.lookup else in_doubt(step, now)
+    elif step.plan.about and outcome.error and not _may_retry(rules, step):
+        yield in_doubt(step, now)  # an undo that did not work is a person's to finish
+    elif state.stopping and step.plan.about is None:
+        yield e.Settled(now, step.id)
+    elif step.error_code == "contract_changed":
+        yield e.Retrying(now, step.id, step.via, "its contract changed")
+    else:
+        if step.error_code == "breaker_open" and "review" in rules.policy(step.via).degrade:
+            yield from (e.Guarded(now, tool, "degraded") for tool in (step.via, contract.fallback) if tool)
+        yield _arbitrate(state, rules, step, now)
+
+
+def after_lookup(state: RunState, rules: Rules, row: e.Called, found: Outcome, now: int) -> e.Event:
+    step = state.steps[row.step]
+    assert step.outcome is not None and step.outcome.error is not None
+    if found.error:
+        return in_doubt(step, now, f"Its lookup failed: {found.error.message}")
+    if found.value:
+        return e.Settled(now, step.id, found, "its lookup found it done")
+    if not step.outcome.error.ended or state.stopping:
+        return in_doubt(step, now, "Its lookup found nothing, but it may still be under way.")
+    # Its code has stopped, yet what that code sent may still land for as long as the call was allowed to take.
+    over_at = step.started_at + int(1000 * rules.contracts[step.via].timeout_s)
+    if row.at + row.delay_ms < over_at:
+        return e.Called(now, step.id, row.tool, purpose="lookup", delay_ms=max(0, over_at - now))
+    if step.attempts <= rules.contracts[step.plan.tool].retry.retries and step.outcome.error.kind == "transient":
+        return e.Retrying(now, step.id, step.via, "its lookup found it not done")
+    not_done = msgspec.structs.replace(step.outcome.error, unapplied=True)
+    return e.Settled(now, step.id, Outcome(error=not_done), "its lookup found it not done")
+
+
+def after_verification(state: RunState, rules: Rules, step: Step, seen: Outcome, now: int) -> e.Event:
+    contract = rules.contracts[step.via]
+    if seen.error:
+        doubt = f"{contract.verify} failed: {seen.error.message}"
+    elif contract.verify_that and not holds(contract.verify_that, state.facts(step) | {"result": seen.value}):
+        doubt = f"{contract.verify} does not show {contract.verify_that}"
+    else:
+        return e.Settled(now, step.id, _labelled(step), "verified")
+    return e.ReviewOpened(now, step.id, "uncertain", f"{step.via} reported success, but {doubt}. Did it take effect?")
+
+
+def after_review(state: RunState, row: e.ReviewOpened, answer: e.Reviewed, now: int) -> Iterator[e.Event]:
+    step, decision = state.steps[row.step], answer.decision
+    said = f"{answer.by} decided: {decision}"
+    note = f" They said: {answer.note}" if answer.note else ""
+    if decision == "answer":
+        yield e.Settled(now, step.id, Outcome(answer.result), said)
+    elif decision == "done":
+        known = step.outcome if step.succeeded and answer.result is None else None
+        yield e.Settled(now, step.id, known or Outcome("Done." if answer.result is None else answer.result), said)
+    elif decision == "not_done" and (state.stop or (state.stopping and step.plan.about is None)):
+        yield e.Settled(now, step.id, Outcome(error=refused("not_done", "It did not take effect.")), said)
+    elif decision == "not_done":
+        yield e.Retrying(now, step.id, step.via, said)
+    elif row.kind == "uncertain":
+        yield e.Guarded(now, step.via, "uncertain")
+        yield e.Settled(now, step.id, Outcome(error=Failure("fault", "uncertain", f"Nobody could tell.{note}")), said)
+    elif row.kind == "escalation" and decision == "approve":
+        yield e.Settled(now, step.id, _labelled(step), said)
+    elif row.kind == "escalation":
+        yield e.Stopping(now, stop("rejected", f"A review of {step.via} ended with: {decision}.{note}"))
+    elif decision != "approve":
+        message = "Nobody answered in time." if decision == "expired" else f"A person refused this.{note}"
+        yield e.Settled(now, step.id, Outcome(error=refused("rejected", f"{message} It was not run.")), said)
+
+
+def in_doubt(step: Step, now: int, more: str = "") -> e.ReviewOpened:
+    """This review never expires and is exempt from `max_reviews`: nothing else can settle the step."""
+    assert step.outcome is not None and step.outcome.error is not None
+    question = f"Did {step.via} take effect? It ended with {step.error_code}: {step.outcome.error.message} {more}"
+    return e.ReviewOpened(now, step.id, "uncertain", question.strip())
+
+
+def matching_handler(handlers: Iterable[Handler], facts: Json) -> Handler | None:
+    error = facts["error"]
+    levels = ("business", "meaning") if error is None else ("business",) if error["kind"] == "business" else ("protocol",)
+    return next((h for h in handlers if h.level in levels and holds(h.when, facts)), None)
+
+
+def facts_after_call(state: RunState, step: Step) -> Json:
+    assert step.outcome is not None
+    error = step.outcome.error and msgspec.structs.asdict(step.outcome.error)
+    return state.facts(step) | {"result": step.outcome.value, "error": error, "attempt": step.attempts}
+
+
+def _arbitrate(state: RunState, rules: Rules, step: Step, now: int) -> e.Event:
+    assert step.outcome is not None
+    error, contract = step.outcome.error, rules.contracts[step.via]
+    handlers = rules.handlers(step.via) if step.plan.about is None else ()
+    if handlers and (handler := matching_handler(handlers, facts_after_call(state, step))):
+        return _handle(state, rules, step, handler, now)
+    if error is None:
+        if contract.verify:
+            return e.Called(now, step.id, contract.verify, purpose="verify")
+        return e.Settled(now, step.id, _labelled(step))
+    if error.kind == "transient":
+        last_attempt = step.attempts >= rules.contracts[step.plan.tool].retry.retries
+        if (last_attempt or error.code == "breaker_open") and (fallback := _fall_back(rules, step, error.code, now)):
+            return fallback
+        if _may_retry(rules, step):
+            return _retry(state, rules, step, error.code, now)
+    return e.Settled(now, step.id)
+
+
+def _handle(state: RunState, rules: Rules, step: Step, handler: Handler, now: int) -> e.Event:
+    why = f"handler {handler.name}"
+    applied = step.effect != "read" and step.succeeded
+    if handler.then == "fail":
+        return e.Stopping(now, stop("tool_error", f"The {why} stopped the run after {step.via}."))
+    if handler.then == "escalate" or applied:  # what has been done can be neither repeated nor left out
+        return ask_person(state, rules, step, "escalation", f"The {why} questions how {step.via} ended. Go on?", now)
+    if handler.then == "retry" and step.attempts <= rules.contracts[step.plan.tool].retry.retries:
+        return _retry(state, rules, step, why, now)
+    if handler.then == "fallback" and (fallback := _fall_back(rules, step, why, now)):
+        return fallback
+    if handler.then != "skip" and not step.succeeded:
+        return e.Settled(now, step.id, None, why)
+    skipped = refused("skipped", f"{step.via} gave nothing usable ({handler.name}). Go on without it.")
+    return e.Settled(now, step.id, Outcome(error=skipped), why)
+
+
+def _may_retry(rules: Rules, step: Step) -> bool:
+    error = step.outcome.error if step.outcome else None
+    budget = rules.contracts[step.plan.tool].retry.retries
+    return error is not None and error.kind == "transient" and step.attempts <= budget
+
+
+def _retry(state: RunState, rules: Rules, step: Step, why: str, now: int) -> e.Retrying:
+    error = step.outcome.error if step.outcome else None
+    delay_ms = _backoff_ms(state, rules.contracts[step.plan.tool].retry, step.attempts, error)
+    return e.Retrying(now, step.id, step.via, why, delay_ms)
+
+
+def _fall_back(rules: Rules, step: Step, why: str, now: int) -> e.Retrying | None:
+    """Another tool would not recognise the first one's key, so an effect falls back only if nothing was done."""
+    fallback = rules.contracts[step.via].fallback
+    return e.Retrying(now, step.id, fallback, why) if fallback and (step.effect == "read" or not step.touched) else None
+
+
+def _labelled(step: Step) -> Outcome | None:
+    if step.via == step.plan.tool or step.outcome is None:
+        return None
+    return msgspec.structs.replace(step.outcome, degraded=f"{step.plan.tool} failed, so {step.via} answered.")
+
+
+def _backoff_ms(state: RunState, retry: Retry, attempt: int, error: Failure | None) -> int:
+    if error and error.retry_after_s is not None:
+        return int(1000 * min(error.retry_after_s, MAX_RETRY_AFTER_S))
+    spread = zlib.crc32(f"{state.request.id}:{state.version}".encode()) / 2**32  # runs that fail together retry apart
+    return int(1000 * min(retry.backoff_s * 2 ** min(attempt - 1, 30), retry.max_backoff_s) * (0.5 + spread / 2))

@@ -1,0 +1,192 @@
+"""Events become state. Nothing is decided here, so recovery never decides history a second time."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from heptad.core import events as e
+from heptad.core.state import RunState, Step
+from heptad.core.transcript import annotated, assistant_message, tool_message
+from heptad.errors import StackError
+
+
+def fold(journal: Sequence[e.Event]) -> RunState:
+    request = journal[0]
+    assert isinstance(request, e.Admitted)
+    if request.format > e.JOURNAL_FORMAT:
+        raise StackError(f"Run {request.id} has journal format {request.format}. Upgrade Heptad to read it.")
+    state = RunState(request, request.at, [{"role": "user", "content": request.input}], set(request.guarded))
+    for event in journal[1:]:
+        apply(state, event)
+    return state
+
+
+def apply(state: RunState, event: e.Event) -> None:
+    if event.at > state.at and type(event) is not e.Resumed and state.working:
+        state.elapsed_ms += event.at - state.at
+    state.at = event.at
+    _APPLY[type(event)](state, event)
+    state.version += 1
+
+
+def _began(state: RunState, event: e.Began) -> None:
+    state.began = event
+    state.guarded.update(event.guarded)
+
+
+def _asked(state: RunState, event: e.Asked) -> None:
+    state.pending[state.version] = event
+
+
+def _replied(state: RunState, event: e.Replied) -> None:
+    del state.pending[event.call]
+    message = assistant_message(state, event.reply.message)
+    state.messages.append(message)
+    state.refs = [call["id"] for call in reversed(message.get("tool_calls", ()))]
+    state.turns.append([])
+    state.usage += event.reply.usage
+
+
+def _planned(state: RunState, event: e.Planned) -> None:
+    asked_by_model = event.about is None
+    ref = state.refs.pop() if asked_by_model else ""
+    step = state.steps[state.version] = Step(state.version, event, event.arguments, event.tool, event.effect, ref)
+    state.open_steps.append(step)
+    if asked_by_model:
+        state.turns[-1].append(step)
+
+
+def _occupy(state: RunState, row: e.Called | e.Spawned | e.ReviewOpened) -> Step:
+    state.pending[state.version] = row
+    step = state.steps[row.step]
+    step.phase = "busy"
+    return step
+
+
+def _called(state: RunState, event: e.Called) -> None:
+    step = _occupy(state, event)
+    if event.purpose == "run":
+        step.attempts += 1
+        step.effect, step.last_call, step.started_at = event.effect, state.version, event.at + event.delay_ms
+
+
+def _spawned(state: RunState, event: e.Spawned) -> None:
+    _occupy(state, event).elapsed_at_start_ms = state.elapsed_ms
+
+
+def _review_opened(state: RunState, event: e.ReviewOpened) -> None:
+    _occupy(state, event)
+    state.reviews_opened += 1
+
+
+def _returned(state: RunState, event: e.Returned) -> None:
+    row = state.pending.pop(event.call, None)
+    if row is None:
+        step = state.doubts.pop(event.call)
+        if step.last_call == event.call and step.phase == "busy" and step.in_doubt:
+            step.outcome = event.outcome
+        return
+    assert isinstance(row, e.Called | e.Spawned)
+    step = state.steps[row.step]
+    if isinstance(row, e.Spawned):
+        state.child_reviews.pop(event.call, None)
+        state.elapsed_ms = max(state.elapsed_ms, step.elapsed_at_start_ms + event.elapsed_ms)
+        state.guarded.update(event.guarded)
+        if event.usage:
+            state.usage += event.usage
+    elif row.purpose != "run":
+        return
+    step.outcome = event.outcome
+    if (error := event.outcome.error) and not error.unapplied:
+        step.touched = True
+        if step.in_doubt:
+            state.doubts[event.call] = step
+
+
+def _reviewed(state: RunState, event: e.Reviewed) -> None:
+    row = state.pending.pop(event.call)
+    assert isinstance(row, e.ReviewOpened)
+    step = state.steps[row.step]
+    if event.decision == "approve":
+        step.phase, step.passed = "ready", (*step.passed, row.kind)
+        if event.arguments is not None:
+            step.arguments = event.arguments
+
+
+def _dropped(state: RunState, event: e.AskFailed | e.Withdrawn) -> None:
+    del state.pending[event.call]
+    state.child_reviews.pop(event.call, None)
+
+
+def _child_waiting(state: RunState, event: e.ChildWaiting) -> None:
+    if event.reviews:
+        state.child_reviews[event.call] = event.reviews
+    else:
+        state.child_reviews.pop(event.call, None)
+
+
+def _retrying(state: RunState, event: e.Retrying) -> None:
+    step = state.steps[event.step]
+    if event.tool != step.via:
+        step.passed = ()  # an approval is for one tool
+    step.phase, step.via, step.delay_ms, step.outcome = "ready", event.tool, event.delay_ms, None
+
+
+def _settled(state: RunState, event: e.Settled) -> None:
+    step = state.steps[event.step]
+    step.phase, step.outcome = "settled", event.outcome or step.outcome
+    if step.outcome and step.outcome.shown:
+        state.truncated = True
+    if not state.refs and all(other.phase == "settled" for other in state.open_steps):
+        _close_steps(state)
+
+
+def _close_steps(state: RunState) -> None:
+    state.messages.extend(tool_message(step) for step in state.open_steps if step.plan.about is None)
+    state.open_steps = []
+
+
+def _guarded(state: RunState, event: e.Guarded) -> None:
+    state.guarded.add(event.tool)
+
+
+def _warned(state: RunState, event: e.Warned) -> None:
+    state.warnings.add((event.fuse, event.subject))
+    last = state.messages[-1]
+    if last["role"] == "assistant":
+        state.messages.append({"role": "user", "content": annotated("", event.message)})
+    else:  # some chat templates accept only the assistant after a tool
+        state.messages[-1] = {**last, "content": annotated(last["content"], event.message)}
+
+
+def _stopping(state: RunState, event: e.Stopping) -> None:
+    state.stopping = event
+
+
+def _stopped(state: RunState, event: e.Stopped) -> None:
+    state.stop, state.output, state.ended_at = event.stop, event.output, event.at
+    _close_steps(state)
+    if state.messages[-1]["role"] != "assistant":
+        state.messages.append({"role": "assistant", "content": annotated("", f"Stopped: {event.stop.message}")})
+
+
+_APPLY: dict[type[e.Event], Callable[[RunState, Any], None]] = {
+    e.Began: _began,
+    e.Resumed: lambda state, event: None,
+    e.Asked: _asked,
+    e.Replied: _replied,
+    e.AskFailed: _dropped,
+    e.Planned: _planned,
+    e.Called: _called,
+    e.Spawned: _spawned,
+    e.ChildWaiting: _child_waiting,
+    e.Returned: _returned,
+    e.ReviewOpened: _review_opened,
+    e.Reviewed: _reviewed,
+    e.Withdrawn: _dropped,
+    e.Retrying: _retrying,
+    e.Settled: _settled,
+    e.Guarded: _guarded,
+    e.Warned: _warned,
+    e.Stopping: _stopping,
+    e.Stopped: _stopped,
+}

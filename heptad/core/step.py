@@ -1,0 +1,127 @@
+"""The step function: take one input, and decide all that follows from it.
+
+Its effects are the rows that it leaves in `state.pending`. Whoever drives a run starts the rows that have appeared
+and abandons those that have gone, so carrying on after a crash needs no logic of its own.
+"""
+
+from collections.abc import Iterator
+
+from heptad.core import events as e
+from heptad.core import failure
+from heptad.core.decisions import branch, stop, tools
+from heptad.core.fold import apply
+from heptad.core.rules import Rules
+from heptad.core.state import RunState
+from heptad.core.stops import stop as stop_for
+from heptad.core.wind_down import wind_down
+
+
+def decide(state: RunState, rules: Rules, happened: e.Event) -> list[e.Event]:
+    """The events to journal, already applied to `state`. A repeated or outdated input gives none."""
+    events = []
+    for event in _consequences(state, rules, happened, happened.at):
+        apply(state, event)  # each decision sees the ones before it
+        events.append(event)
+    return events
+
+
+def wake_at(state: RunState, rules: Rules) -> int | None:
+    """When the run next needs a `Tick`."""
+    times = [row.expires_at for row in state.pending.values() if isinstance(row, e.ReviewOpened)]
+    return min(filter(None, (*times, stop.deadline(state, rules))), default=None)
+
+
+def _consequences(state: RunState, rules: Rules, happened: e.Event, now: int) -> Iterator[e.Event]:
+    yield from _react(state, rules, happened, now)
+    if state.stop or not (state.began or state.stopping):
+        return
+    if not state.stopping:
+        yield from _go_on(state, rules, now)
+    if state.stopping:
+        yield from wind_down(state, rules, now)
+
+
+def _go_on(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
+    if spent := stop.over_budget(state, rules, now):
+        yield e.Stopping(now, spent)
+        return
+    yield from branch.start_steps(state, rules, now)
+    if state.pending or state.stopping:
+        return
+    if state.turns and state.turns[-1] and (verdict := stop.after_turn(state, rules, now)):
+        yield verdict
+    if not state.stopping:
+        yield e.Asked(now)
+
+
+def _react(state: RunState, rules: Rules, happened: e.Event, now: int) -> Iterator[e.Event]:
+    row = state.pending.get(getattr(happened, "call", 0))
+    match happened, row:
+        case e.Replied() as replied, e.Asked():
+            yield replied
+            yield from _read_reply(state, rules, replied, now)
+        case e.Returned() as returned, e.Called() | e.Spawned() as call:
+            yield returned
+            yield from _read_outcome(state, rules, call, returned, now)
+        case e.Began(), _ if not state.began and not state.stopping:
+            yield happened
+        case e.AskFailed(error=error), e.Asked() as asked:
+            yield happened
+            yield failure.after_model_failure(state, rules, asked, error, now)
+        case e.Returned(late=True) as returned, None if returned.call in state.doubts:
+            yield from _read_late_outcome(state, rules, returned, now)
+        case e.Reviewed() as answer, e.ReviewOpened() as review:
+            yield answer
+            yield from failure.after_review(state, review, answer, now)
+        case e.ChildWaiting(call=call, reviews=reviews), e.Spawned() if reviews != state.child_reviews.get(call, ()):
+            yield happened
+        case e.Stopping(force=force), _ if not state.stop and (not state.stopping or force > state.stopping.force):
+            yield happened
+        case e.Resumed(), _ if state.working:
+            yield happened
+        case e.Tick(), _:
+            for position, review in list(state.pending.items()):
+                if isinstance(review, e.ReviewOpened) and review.expires_at and review.expires_at <= now:
+                    yield from _react(state, rules, e.Reviewed(now, position, "expired", "the clock"), now)
+
+
+def _read_reply(state: RunState, rules: Rules, replied: e.Replied, now: int) -> Iterator[e.Event]:
+    reply = replied.reply
+    if "tool_calls" in reply.message:
+        yield from tools.plan(state, rules, reply, now)
+    elif fault := tools.fault_in_answer(reply, rules):
+        yield stop.after_invalid_answer(state, rules, fault, now)
+    else:
+        yield e.Stopped(now, stop_for("completed", "The model answered."), reply.message["content"])
+
+
+def _read_outcome(
+    state: RunState, rules: Rules, row: e.Called | e.Spawned, returned: e.Returned, now: int
+) -> Iterator[e.Event]:
+    step = state.steps[row.step]
+    if isinstance(row, e.Spawned):
+        yield e.Settled(now, step.id)  # a child has made its own retries, and may have had effects
+    elif row.purpose == "run":
+        yield from failure.after_attempt(state, rules, step, now)
+    elif row.purpose == "lookup":
+        yield failure.after_lookup(state, rules, row, returned.outcome, now)
+    else:
+        yield failure.after_verification(state, rules, step, returned.outcome, now)
+
+
+def _read_late_outcome(state: RunState, rules: Rules, returned: e.Returned, now: int) -> Iterator[e.Event]:
+    """It is always recorded, and it takes the place of a lookup or a review that is still open."""
+    step = state.doubts[returned.call]
+    still_open = step.last_call == returned.call and step.phase == "busy" and step.in_doubt
+    yield returned
+    if not still_open or (state.stop and step.in_doubt):
+        return
+    if step.in_doubt and not rules.contracts[step.via].lookup:
+        return
+    for position, row in list(state.pending.items()):
+        if not isinstance(row, e.Asked) and row.step == step.id:
+            yield e.Withdrawn(now, position)
+    if state.stop:
+        yield e.Settled(now, step.id)
+    else:
+        yield from failure.after_attempt(state, rules, step, now)

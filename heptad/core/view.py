@@ -1,0 +1,124 @@
+"""What is shown of a run. Journals hold real values; everything here is masked."""
+
+from typing import Any
+
+import msgspec
+
+from heptad.core import events as e
+from heptad.core.preview import masked
+from heptad.core.state import RunState, Step
+from heptad.core.stops import Status
+from heptad.core.values import Json, Stop
+
+
+class RunUsage(msgspec.Struct, frozen=True):
+    input_tokens: int
+    output_tokens: int
+    total_tokens: int
+    cost: float
+    turns: int
+    calls: int
+
+
+class StepView(msgspec.Struct, frozen=True):
+    tool: str
+    arguments: Json
+    result: Any
+    error: str | None
+    uncertain: bool
+
+
+class RunView(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    agent: str
+    status: Status
+    output: str | None
+    stop: Stop | None
+    usage: RunUsage
+    reviews: tuple[e.Review, ...]
+    partial: tuple[StepView, ...]  # what a run that did not succeed got done
+    blocked_by: str | None = None  # an earlier run of the conversation that waits for a person
+    user: str | None
+    conversation: str | None
+    parent: str | None
+    created_at: float
+    ended_at: float | None
+
+
+def run_view(state: RunState) -> RunView:
+    request, usage, status = state.request, state.usage, state.status
+    unsuccessful = state.stop and status != "succeeded"
+    return RunView(
+        id=request.id,
+        agent=request.agent,
+        status=status,
+        output=state.output,
+        stop=state.stop,
+        usage=RunUsage(
+            usage.input_tokens, usage.output_tokens, usage.tokens, usage.cost, len(state.turns), len(state.steps)
+        ),
+        reviews=open_reviews(state),
+        partial=tuple(_step_view(state, step) for step in state.steps.values()) if unsuccessful else (),
+        user=request.user,
+        conversation=request.conversation,
+        parent=request.parent.run if request.parent else None,
+        created_at=request.at / 1000,
+        ended_at=state.ended_at / 1000 if state.ended_at else None,
+    )
+
+
+def open_reviews(state: RunState) -> tuple[e.Review, ...]:
+    """The run's own, then those of the runs below it."""
+    own = (review(state, at, row) for at, row in state.pending.items() if isinstance(row, e.ReviewOpened))
+    return (*own, *(theirs for reviews in state.child_reviews.values() for theirs in reviews))
+
+
+def review(state: RunState, position: int, row: e.ReviewOpened) -> e.Review:
+    step, request = state.steps[row.step], state.request
+    return e.Review(
+        id=review_id(request.id, position),
+        run=request.id,
+        agent=request.agent,
+        kind=row.kind,
+        question=row.question,
+        decisions=e.DECISIONS[row.kind],
+        tool=step.via,
+        arguments=_mask(state, step.arguments),
+        key=state.key(state.steps[step.plan.about] if step.plan.about else step),
+        user=request.user,
+        created_at=row.at / 1000,
+        expires_at=row.expires_at / 1000 if row.expires_at else None,
+    )
+
+
+def review_id(run: str, position: int) -> str:
+    return f"{run}~r{position}"  # callers' own ids cannot hold a tilde
+
+
+def child_id(run: str, position: int) -> str:
+    return f"{run}~c{position}"
+
+
+def shown_event(position: int, event: e.Event, sensitive: tuple[str, ...]) -> Json:
+    fields: Json = msgspec.to_builtins(event)
+    if isinstance(event, e.Admitted):
+        fields.pop("context", None)
+    elif isinstance(event, e.Replied):
+        # Its calls hold their arguments as text, which cannot be masked. The steps that follow show them.
+        fields["reply"]["message"] = {"role": "assistant", "content": event.reply.message.get("content")}
+    for holder in (fields, fields.get("outcome", {})):
+        holder.pop("shown", None)
+        for name in holder.keys() & {"arguments", "result", "value"}:
+            holder[name] = masked(holder[name], sensitive)
+    return {"position": position, **fields, "at": event.at / 1000}
+
+
+def _step_view(state: RunState, step: Step) -> StepView:
+    outcome = step.outcome
+    result = outcome and _mask(state, outcome.value)
+    error = outcome.error.message if outcome and outcome.error else None
+    return StepView(step.via, _mask(state, step.arguments), result, error, step.in_doubt)
+
+
+def _mask(state: RunState, value: Any) -> Any:
+    return masked(value, state.began.sensitive) if state.began else value

@@ -1,0 +1,137 @@
+"""PostgreSQL: every run that has ended, with the definitions and configurations that runs have used."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from importlib.resources import files
+from typing import Any, LiteralString
+
+import psycopg
+from psycopg_pool import AsyncConnectionPool, PoolTimeout
+
+from heptad.core.state import RunState
+from heptad.errors import Unavailable
+
+_MIGRATION_LOCK = 0x68657074
+_COLUMNS = {
+    "tenant": "text",
+    "id": "text",
+    "agent": "text",
+    "definition": "text",
+    "status": "text",
+    "reason": "text",
+    "end_user": "text",
+    "conversation": "text",
+    "turn": "int4",
+    "parent": "text",
+    "created_at": "timestamptz",
+    "ended_at": "timestamptz",
+    "input_tokens": "int8",
+    "output_tokens": "int8",
+    "cost": "float8",
+    "request": "text",
+    "version": "int4",
+    "journal": "bytea",
+}
+Row = tuple[Any, ...]
+
+
+def run_row(state: RunState, journal: str, digest: str, conversation: str | None, turn: int | None) -> Row:
+    request, usage = state.request, state.usage
+    assert state.stop is not None and state.ended_at is not None
+    return (
+        request.tenant,
+        request.id,
+        request.agent,
+        request.definition,
+        state.status,
+        state.stop.reason,
+        request.user,
+        conversation,
+        turn,
+        request.parent.run if request.parent else None,
+        datetime.fromtimestamp(request.at / 1000, UTC),
+        datetime.fromtimestamp(state.ended_at / 1000, UTC),
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.cost,
+        digest,
+        state.version,
+        journal.encode(),
+    )
+
+
+class Archive:
+    def __init__(self, url: str) -> None:
+        self._pool = AsyncConnectionPool(
+            url,
+            min_size=1,
+            max_size=5,
+            open=False,
+            timeout=3,
+            reconnect_timeout=1,  # its back-off would otherwise outlast a restart by far
+            kwargs={"autocommit": True, "connect_timeout": 3, "application_name": "heptad"},
+            configure=_migrate,
+        )
+
+    @asynccontextmanager
+    async def _connection(self) -> AsyncIterator[psycopg.AsyncConnection[Row]]:
+        await self._pool.open()
+        try:
+            async with self._pool.connection() as connection:
+                yield connection
+        except psycopg.OperationalError as error:
+            await self._pool.drain()  # the others are probably broken too
+            raise Unavailable(f"PostgreSQL cannot be reached: {error}. Try again.") from error
+
+    async def query(self, sql: LiteralString, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[Row]:
+        """For statements that may be repeated: one is, if its connection had been closed."""
+        try:
+            return await self._query(sql, parameters)
+        except Unavailable as error:
+            if isinstance(error.__cause__, PoolTimeout):
+                raise
+            return await self._query(sql, parameters)
+
+    async def _query(self, sql: LiteralString, parameters: Sequence[Any] | dict[str, Any]) -> list[Row]:
+        async with self._connection() as connection:
+            cursor = await connection.execute(sql, parameters, binary=True)
+            return await cursor.fetchall() if cursor.description else []
+
+    async def add_runs(self, rows: Sequence[Row]) -> None:
+        try:
+            async with self._connection() as connection:
+                await _copy(connection, "heptad.runs", rows)
+        except psycopg.errors.UniqueViolation:  # copied before a crash, or changed by a review after its end
+            async with self._connection() as connection, connection.transaction():
+                await connection.execute("CREATE TEMP TABLE incoming (LIKE heptad.runs) ON COMMIT DROP")
+                await _copy(connection, "incoming", rows)
+                await connection.execute(
+                    "INSERT INTO heptad.runs SELECT * FROM incoming ON CONFLICT (tenant, id) DO UPDATE"
+                    " SET version = excluded.version, journal = excluded.journal WHERE runs.version < excluded.version"
+                )
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+
+async def _copy(connection: psycopg.AsyncConnection[Row], table: LiteralString, rows: Sequence[Row]) -> None:
+    async with connection.cursor().copy(f"COPY {table} ({', '.join(_COLUMNS)}) FROM STDIN BINARY") as copy:
+        copy.set_types(list(_COLUMNS.values()))
+        for row in rows:
+            await copy.write_row(row)
+
+
+async def _migrate(connection: psycopg.AsyncConnection[Row]) -> None:
+    """Apply the numbered files that this database has not had, all or none."""
+    migrations = sorted(files("heptad.store").joinpath("migrations").iterdir(), key=lambda file: file.name)
+    async with connection.transaction():
+        await connection.execute("SELECT pg_advisory_xact_lock(%s)", [_MIGRATION_LOCK])
+        if await (await connection.execute("SELECT to_regclass('heptad.migrations')")).fetchone() == (None,):
+            await connection.execute("CREATE SCHEMA IF NOT EXISTS heptad")
+            await connection.execute("CREATE TABLE heptad.migrations (name text PRIMARY KEY, at timestamptz DEFAULT now())")
+        applied = {name for (name,) in await (await connection.execute("SELECT name FROM heptad.migrations")).fetchall()}
+        for migration in migrations:
+            if migration.name not in applied:
+                await connection.execute(migration.read_bytes())
+                await connection.execute("INSERT INTO heptad.migrations VALUES (%s)", [migration.name])

@@ -1,0 +1,131 @@
+-- Queues, leases and mail: how a run gets an owner.
+
+local DEATHS_BEFORE_ALONE = 3
+local URGENT = 0 -- a score below this is claimed even by an instance that is full
+
+local function push(run, pool, deployment, score)
+  local lane = deployment .. ':' .. tenant_of(run)
+  call('ZADD', queue(pool, lane), 'LT', int(score), run)
+  call('SADD', lanes(pool), lane)
+  pools_to_wake[pool] = true
+end
+
+local function enqueue(run, urgent)
+  local owner, pool, deployment, score, deaths =
+    unpack(call('HMGET', header(run), 'owner', 'pool', 'deployment', 'score', 'deaths'))
+  if owner or not pool then return end
+  if (tonumber(deaths) or 0) >= DEATHS_BEFORE_ALONE then pool = pool .. '.alone' end
+  push(run, pool, deployment, urgent and URGENT - 1 or score)
+end
+
+-- Gives a run an input from outside. Returns false if the run is past caring.
+local function post(run, event, urgent)
+  local status, owner, pool, reviews = unpack(call('HMGET', header(run), 'status', 'owner', 'pool', 'reviews'))
+  if not status or (ENDS[status] and reviews == '0') then return false end
+  call('RPUSH', mail(run), event)
+  if owner then
+    call('SADD', unread(owner), run)
+    pools_to_wake[pool] = true
+  else
+    enqueue(run, urgent)
+  end
+  return true
+end
+
+function ops.post(op) return post(op.run, op.event, op.urgent) end
+
+local function reap()
+  for _, owner in ipairs(call('ZRANGEBYSCORE', LEASES, '-inf', int(now))) do
+    for _, run in ipairs(call('HKEYS', owned(owner))) do
+      call('HDEL', header(run), 'owner', 'token')
+      call('HINCRBY', header(run), 'deaths', 1)
+      enqueue(run)
+    end
+    call('DEL', owned(owner), unread(owner))
+    call('ZREM', LEASES, owner)
+  end
+  for _, run in ipairs(call('ZRANGEBYSCORE', TIMERS, '-inf', int(now), 'LIMIT', 0, 1000)) do
+    call('ZREM', TIMERS, run)
+    enqueue(run)
+  end
+end
+
+function ops.renew(op) return call('ZADD', LEASES, int(now + op.lease_ms), op.owner) end
+
+-- A deployment serves its own runs while some process holds it. The latest one also serves those left by others.
+local function serving(pool, deployment)
+  if alive(HELD, deployment) then return deployment end
+  return call('HGET', registry('latest'), string.match(pool, '^[^.]*'))
+end
+
+local function take(op, taken, popped)
+  for i = 1, #popped, 2 do
+    local run = popped[i]
+    local key = header(run)
+    local status, owner, started = unpack(call('HMGET', key, 'status', 'owner', 'started'))
+    if status and not owner then
+      if not started then call('HINCRBY', QUEUED, tenant_of(run), -1) end
+      call('HSET', key, 'owner', op.owner, 'token', op.token, 'started', 1)
+      call('HSET', owned(op.owner), run, op.token)
+      taken[#taken + 1] = run
+    end
+  end
+end
+
+local function take_fairly(op)
+  local taken, mine = {}, {}
+  for _, lane in ipairs(call('SMEMBERS', lanes(op.pool))) do
+    if serving(op.pool, string.match(lane, '^[^:]*')) == op.deployment then mine[#mine + 1] = lane end
+  end
+  table.sort(mine)
+  for i = 1, #mine do
+    local lane = mine[(i + op.turn) % #mine + 1]
+    local key = queue(op.pool, lane)
+    local share = math.ceil(math.max(0, op.room - #taken) / (#mine - i + 1))
+    if op.room == 0 and op.urgent then share = math.min(64, call('ZCOUNT', key, '-inf', '(' .. URGENT)) end
+    if share > 0 then take(op, taken, call('ZPOPMIN', key, share)) end
+    if call('EXISTS', key) == 0 then call('SREM', lanes(op.pool), lane) end
+  end
+  return taken
+end
+
+-- An instance's heartbeat: renews its lease, and brings it new runs and its runs' mail.
+function ops.claim(op)
+  ops.renew(op)
+  reap()
+  local taken = {}
+  if op.resent then -- the reply may be all that was lost
+    local tokens = call('HGETALL', owned(op.owner))
+    for i = 1, #tokens, 2 do
+      if tokens[i + 1] == op.token then taken[#taken + 1] = tokens[i] end
+    end
+  end
+  if #taken == 0 then taken = take_fairly(op) end
+  local runs, letters = {}, {}
+  for i, run in ipairs(taken) do
+    local read, deaths, talk = unpack(call('HMGET', header(run), 'read', 'deaths', 'conversation'))
+    read = tonumber(read) or 0
+    runs[i] = { run, call('GET', journal(run)), tonumber(deaths) or 0, talk, read, call('LRANGE', mail(run), read, -1) }
+  end
+  for i, run in ipairs(call('SMEMBERS', unread(op.owner))) do
+    local read = tonumber(call('HGET', header(run), 'read')) or 0
+    letters[i] = { run, read, call('LRANGE', mail(run), read, -1) }
+  end
+  return { runs, letters, tonumber(call('HGET', registry('config'), 'current')) or 0 }
+end
+
+-- The supervisor's heartbeat: what is wanted, and how many runs wait for each deployment.
+function ops.survey()
+  reap()
+  call('ZREMRANGEBYSCORE', HELD, '-inf', int(now))
+  local backlog = {}
+  for _, name in ipairs(call('HKEYS', registry('latest'))) do
+    for _, pool in ipairs({ name, name .. '.alone' }) do
+      for _, lane in ipairs(call('SMEMBERS', lanes(pool))) do
+        local deployment = serving(pool, string.match(lane, '^[^:]*'))
+        backlog[#backlog + 1] = { deployment, pool ~= name, call('ZCARD', queue(pool, lane)) }
+      end
+    end
+  end
+  return { call('ZRANGE', HELD, 0, -1), call('HVALS', registry('latest')), backlog, call('ZCARD', ENDED) }
+end

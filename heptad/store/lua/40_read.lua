@@ -1,0 +1,82 @@
+-- Reading runs and reviews, and letting go of runs once they are archived.
+
+local CONVERSATION_TTL_S = 1800
+
+function ops.peek(op)
+  local status, talk = unpack(call('HMGET', header(op.run), 'status', 'conversation'))
+  if not status then return false end
+  local ahead = status == 'queued' and talk and call('HGET', conversation(talk), 'active')
+  return { status, ahead and call('HGET', header(ahead), 'status') == 'waiting' and ahead }
+end
+
+function ops.read(op)
+  local glance = ops.peek(op)
+  if not glance then return false end
+  return { call('GETRANGE', journal(op.run), op.offset, -1), glance[2], call('GET', draft(op.run)) }
+end
+
+function ops.list_live(op) return call('ZREVRANGE', live(op.tenant), op.skip, op.skip + op.most - 1) end
+
+function ops.review(op)
+  local run, position = string.match(op.id, '^(.*)~r(%d+)$')
+  return call('HGET', header(run), 'review:' .. position)
+end
+
+function ops.list_reviews(op)
+  local reviews = {}
+  for i, id in ipairs(call('ZRANGE', inbox(op.tenant), op.skip, op.skip + op.most - 1)) do
+    reviews[i] = ops.review({ id = id })
+  end
+  return { call('ZCARD', inbox(op.tenant)), reviews }
+end
+
+-- Reviews due to be announced. Each comes due again after `retry_ms`, until it is marked delivered or is closed.
+function ops.take_outbox(op)
+  local due = {}
+  for _, id in ipairs(call('ZRANGEBYSCORE', OUTBOX, '-inf', int(now), 'LIMIT', 0, op.most)) do
+    local review = ops.review({ id = id })
+    if review then
+      local age = now - call('ZSCORE', inbox(tenant_of(id)), id)
+      call('ZADD', OUTBOX, int(now + math.min(op.retry_ms + age, 3600000)), id)
+      due[#due + 1] = { id, review }
+    else
+      call('ZREM', OUTBOX, id)
+    end
+  end
+  return due
+end
+
+function ops.delivered(op) return call('ZREM', OUTBOX, op.id) end
+
+function ops.take_ended(op)
+  local runs, bytes = {}, 0
+  for i, run in ipairs(call('ZRANGE', ENDED, 0, op.most - 1)) do
+    local digest, talk, turn = unpack(call('HMGET', header(run), 'digest', 'conversation', 'turn'))
+    local lines = call('GET', journal(run))
+    runs[i] = { run, lines, digest, talk, tonumber(turn) or false }
+    bytes = bytes + #lines
+    if bytes > op.most_bytes then break end
+  end
+  return runs
+end
+
+-- A run with a review still open stays, and is archived again when that closes.
+function ops.archived(op)
+  for _, copy in ipairs(op.runs) do
+    local run, version = unpack(copy)
+    local current, owner, reviews, digest, talk =
+      unpack(call('HMGET', header(run), 'version', 'owner', 'reviews', 'digest', 'conversation'))
+    if tonumber(current) == version then
+      call('ZREM', ENDED, run)
+      call('ZREM', live(tenant_of(run)), run)
+      if reviews == '0' and not owner then
+        call('DEL', header(run), journal(run), mail(run), draft(run))
+        call('SET', used_id(run), digest, 'PX', ID_GRACE_MS)
+        if talk and call('HINCRBY', conversation(talk), 'unarchived', -1) == 0 then
+          call('EXPIRE', conversation(talk), CONVERSATION_TTL_S)
+        end
+      end
+    end
+  end
+  return true
+end

@@ -45,8 +45,8 @@ class RayHead(Service):
 
     async def launch(self) -> None:
         self.announce("Starting Ray")
-        if self.address is None:  # once published, the ports stay; until then, a lost race for one is tried anew
-            self._port, self._dashboard_port = _free_port(), _free_port(USUAL_DASHBOARD_PORT)
+        if not self._port:
+            self._port, self._dashboard_port = _claim_port(), _claim_port(USUAL_DASHBOARD_PORT)
         self._prepare_files()
         options = {
             "port": self._port,
@@ -100,8 +100,13 @@ class RayHead(Service):
         write_private(self._private_home / "ray_bootstrap_config.yaml", "{}\n")
 
 
-def _free_port(*preferred: int) -> int:
+def _claim_port(*preferred: int) -> int:
+    """A free TCP port. Ray binds it seconds later, so its UDP twin is held for life to keep other stacks off it."""
     for port in (*preferred, *random.sample(SPARE_PORTS, 100)):
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        address = ("127.0.0.1", port)
+        with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as twin:
+            twin.bind(address)
+            socket.create_server(address).close()
+            twin.detach()
             return port
     raise StackError("Ray finds no port to listen on at 127.0.0.1. Check that the loopback interface is up.")

@@ -18,6 +18,7 @@ MAX_PROBLEMS = 3
 MAX_PROBLEM_CHARS = 400
 MAX_QUOTED_CHARS = 60
 
+_SMALL_CHARS = 20_000
 _ONE_SCHEMA = (
     *("additionalItems", "additionalProperties", "contains", "else", "if", "items", "not", "propertyNames", "then"),
     *("unevaluatedItems", "unevaluatedProperties"),
@@ -34,7 +35,11 @@ def checker(schema: Schema, sensitive: Collection[str] = (), documents: Mapping[
         try:
             if validator.is_valid(value):
                 return None
+            if len(repr(value)) > _SMALL_CHARS:
+                validator.validate(value)  # stops at the first problem, where iter_errors gathers them all
             errors = list(islice(validator.iter_errors(value), MAX_PROBLEMS))
+        except ValidationError as first:
+            errors = [first]
         except ValueError as error:
             return "holds text that is not valid Unicode" if isinstance(error, UnicodeError) else f"not JSON: {error}"
         return "; ".join(_explain(error, schema, sensitive) for error in errors)

@@ -52,6 +52,9 @@ class Failed(Exception):
         super().__init__(failure)
         self.failure = failure
 
+    def __str__(self) -> str:
+        return self.failure.message
+
 
 @dataclass(frozen=True)
 class ErrorRule:
@@ -81,7 +84,7 @@ class ErrorRule:
         found = _at(reply, self.field) if self.field else reply
         if found is None or (not re.search(self.pattern, as_text(found)) if self.pattern else found in self.ok):
             return None
-        is_code = self.field and isinstance(found, str | int) and re.fullmatch(r"[\w.:-]{1,64}", str(found))
+        is_code = self.field and type(found) in (str, int) and re.fullmatch(r"[\w.:-]{1,64}", str(found))
         code = as_text(found) if is_code else "tool_error"
         shown = masked(reply, contract.sensitive)
         message = (self.message and _at(shown, self.message)) or contract.errors.get(code) or shown
@@ -90,6 +93,15 @@ class ErrorRule:
 
 def refusal(code: str, message: str) -> Failure:
     return Failure("refused", code, message, unapplied=True, ended=True)
+
+
+def bad_result(problem: str) -> Failure:
+    """The tool returned, so its effect stands, whatever is wrong with what it gave."""
+    return Failure("fault", "bad_result", f"the tool ran to its end, but its result {problem}", ended=True)
+
+
+def never_sent(message: str) -> Failure:
+    return Failure("transient", "unreachable", message, unapplied=True, ended=True)
 
 
 def classify(error: BaseException) -> Failure:
@@ -130,6 +142,8 @@ def http_failure(status: int, message: str, headers: Any, *, only_request: bool)
 
 
 def describe(error: BaseException) -> str:
+    if isinstance(error, Failed):
+        return str(error)
     try:
         return f"{type(error).__name__}: {error}".removesuffix(": ")
     except Exception:  # its __str__ is broken too

@@ -15,6 +15,7 @@ from heptad.tools.describe import read_docstring
 from heptad.tools.failures import ErrorRule
 from heptad.tools.options import ToolOptions, check_fit, check_names, make_contract
 from heptad.tools.resources import Factory, checked_factories
+from heptad.tools.sandbox.spec import SANDBOXES_AT_ONCE, Sandbox, checked_sandbox
 from heptad.tools.serving import PROCESS_OPTIONS, Serving, checked_serving
 from heptad.tools.signature import Signature, given_schema, unwrapped
 
@@ -38,10 +39,11 @@ class Tool(Generic[P, R]):
         self.owner: AnyTool = self  # for a hook, the tool that it belongs to
         self.error_rule: ErrorRule | None = None
         self.resources: dict[str, Factory] = {}
+        self.sandbox: Sandbox | None = None
         self.serving_options: dict[str, Any] = {}
         self._hooks: dict[HookKind, AnyTool] = {}
         self._toolset: Toolset | None = None
-        self._home = homes.importing_module()
+        self.home = homes.importing_module()
         self.__doc__ = contract.description
 
     @property
@@ -67,6 +69,8 @@ class Tool(Generic[P, R]):
         options.pop("invalidates" if self.contract.effect == "read" else "freshness", None)
         if self.owner is not self:  # a spent quota must not block an undo, nor a cache answer a lookup
             options = {name: value for name, value in options.items() if name in (*PROCESS_OPTIONS, "invalidates")}
+        if self.toolset is None and self.owner.sandbox and not self.owner.sandbox.image:
+            options.setdefault("max_concurrency", SANDBOXES_AT_ONCE)
         return Serving(**options)
 
     def lookup(self, function: HookT) -> HookT:
@@ -91,34 +95,33 @@ class Tool(Generic[P, R]):
         return f"<Tool {self.name} ({self.contract.effect})>"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        if where := homes.address(self, self._home):
+        if where := homes.address(self, self.home):
             return homes.imported, where, self._added_elsewhere()
-        if self._toolset is not None and self._toolset.holds_by_name(self._home):
+        if self._toolset is not None and self._toolset.holds_by_name(self.home):
             return self._toolset.__getitem__, (self.name,), self._added_elsewhere()
-        if self.owner is not self and self._home == self.owner._home and self.owner._travels_by_name():
+        if self.owner is not self and self.home == self.owner.home and self.owner._travels_by_name():
             return _hook_of, (self.owner, self.name)
         return super().__reduce_ex__(protocol)
 
     def _travels_by_name(self) -> bool:
-        in_toolset = self._toolset is not None and self._toolset.holds_by_name(self._home)
-        return in_toolset or homes.address(self, self._home) is not None
+        in_toolset = self._toolset is not None and self._toolset.holds_by_name(self.home)
+        return in_toolset or homes.address(self, self.home) is not None
 
     def _added_elsewhere(self) -> dict[str, Any]:
         """What importing its own module would not bring back."""
         added: dict[str, Any] = {}
-        if self._toolset is not None and self._toolset.home != self._home:
+        if self._toolset is not None and self._toolset.home != self.home:
             added |= {"_toolset": self._toolset}
-        if any(hook._home != self._home for hook in self.hooks):
-            added |= {"_hooks": self._hooks, "contract": self.contract}
+        if any(hook.home != self.home for hook in self.hooks):
+            added |= {"_hooks": self._hooks, "contract": self.contract, "needs": self.needs}
         return added
 
     def _add_hook(self, kind: HookKind, function: Callable[..., Any]) -> None:
         name, mine = f"{self.name}.{kind}", self.contract
         try:
             check_fit(mine.effect, {kind: True})
-            function = function.function if isinstance(function, Tool) else function
-            if not callable(function):
-                raise DefinitionError(f"{kind}= takes a function, not {type(function).__name__}")
+            if isinstance(function, Tool) or not callable(function):
+                raise DefinitionError(f"{kind}= takes a function without @tool, not {function!r}")
             signature = self.signature.for_hook(Signature.of(function), list(mine.input_schema.get("properties", ())))
         except DefinitionError as error:
             raise DefinitionError(f"hook {name}: {error}") from None
@@ -135,7 +138,9 @@ class Tool(Generic[P, R]):
         )
         hook = self._hooks[kind] = Tool(function, signature, contract)
         hook.owner = self
-        self.contract = replace(mine, **{kind: name})
+        standbys = [need for need in self.needs if need.name == f"{self.name}.standby"]
+        for each in [self, *standbys]:
+            each.contract = replace(each.contract, **{kind: name})  # a standby's call is settled and undone alike
 
 
 AnyTool = Tool[..., Any]
@@ -208,6 +213,9 @@ def _build(function: Callable[..., Any], name: str, docstring: str | None, optio
     made.error_rule = options.get("error_rule")
     made.resources = checked_factories(options.get("resources"))
     made.serving_options = checked_serving(options)
+    made.sandbox = checked_sandbox(options.get("sandbox"), made.resources)
+    if made.sandbox and made.sandbox.image:
+        made.serving_options["image"] = made.sandbox.image
     if options.get("lookup") is not None:
         made.lookup(options["lookup"])
     if options.get("undo") is not None:

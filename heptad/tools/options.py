@@ -13,6 +13,7 @@ from heptad.errors import DefinitionError
 from heptad.tools.describe import full_description
 from heptad.tools.failures import ErrorRule
 from heptad.tools.resources import Factory
+from heptad.tools.sandbox.spec import Sandbox
 from heptad.tools.serving import ServingOptions
 
 if TYPE_CHECKING:
@@ -45,6 +46,12 @@ class ToolOptions(ServingOptions, total=False):
     verify_that: str | None
     fallback: "Tool[..., Any] | None"
     resources: Mapping[str, Factory]
+    sandbox: Sandbox | bool
+
+
+def valid_name(text: str) -> str:
+    """The nearest name that every model's API accepts."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:64] or "_"
 
 
 def check_names(options: Mapping[str, Any], known: Sequence[str]) -> None:

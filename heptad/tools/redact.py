@@ -43,6 +43,7 @@ def without(text: str, hidden: Iterable[str]) -> str:
 
 
 def safe_message(text: str, hidden: Iterable[str], max_chars: int) -> str:
-    text = _URL_QUERY.sub(f"?{MASK}", _URL_CREDENTIALS.sub(f"{MASK}@", without(text, hidden)))
+    text = without(text, hidden)[: max_chars + 1_000]  # cut only now, or half a secret could be left
+    text = _URL_QUERY.sub(f"?{MASK}", _URL_CREDENTIALS.sub(f"{MASK}@", text))
     text = text if len(text) <= max_chars else text[:max_chars] + "…"
     return text.encode(errors="replace").decode()

@@ -26,16 +26,17 @@ _LOCK_MODULES = ("_thread", "threading", "asyncio.locks")  # entering a lock wou
 @dataclass(frozen=True)
 class Secret:
     variable: str
+    prefix: str = ""
 
     def __call__(self) -> str:
         if not (value := os.environ.get(self.variable)):
             raise LookupError(f"the environment variable {self.variable} is not set where the tool runs")
-        return value
+        return self.prefix + value
 
 
-def secret(variable: str) -> Secret:
-    """A resource read from the executor's environment, and masked in whatever leaves the tool."""
-    return Secret(variable)
+def secret(variable: str, *, prefix: str = "") -> Secret:
+    """A resource read from the executor's environment, and masked in whatever leaves the tool. `prefix` is not."""
+    return Secret(variable, prefix)
 
 
 def checked_factories(resources: Mapping[str, Factory] | None) -> dict[str, Factory]:
@@ -90,7 +91,8 @@ class ResourcePool:
                 async with asyncio.timeout(SET_UP_TIMEOUT_S):
                     resource = await self._set_up(factory, stack)
                 if isinstance(factory, Secret):
-                    self.secrets = spellings([*self.secrets, resource])
+                    found = spellings([resource.removeprefix(factory.prefix)])
+                    self.secrets = sorted({*self.secrets, *found}, key=len, reverse=True)
                 ready.set_result(resource)
                 await release.wait()
         except BaseException as error:

@@ -129,7 +129,7 @@ class Signature:
             unknown = arguments.keys() & {self.context_parameter} if self.takes_any else arguments.keys() - self.hints
             if unknown:
                 raise Failed(refusal("bad_arguments", f"unknown arguments: {', '.join(sorted(map(str, unknown)))}"))
-            return msgspec.json.decode(msgspec.json.encode(arguments))  # a copy, which the tool is free to change
+            return plain(arguments)  # a copy, which the tool is free to change
 
         return convert
 

@@ -15,11 +15,12 @@ from heptad.core.preview import preview
 from heptad.core.schema import checker
 from heptad.core.values import Failure, Outcome
 from heptad.tools.context import Resources, RunContext, running_tool
-from heptad.tools.failures import Failed, classify, describe, refusal
+from heptad.tools.failures import Failed, bad_result, classify, describe, refusal
 from heptad.tools.function import AnyTool
 from heptad.tools.redact import safe_message, sensitive_values, spellings
 from heptad.tools.resources import ResourcePool
 from heptad.tools.results import plain
+from heptad.tools.sandbox.process import run_sandboxed
 from heptad.tools.signature import validator
 from heptad.tools.threads import Threads
 
@@ -38,6 +39,7 @@ class _Loaded:
         self.check_result = checker(contract.output_schema, contract.sensitive) if contract.output_schema else None
         self.convert = tool.signature.converter()
         self.is_lookup = tool.owner.contract.lookup == tool.name
+        self.sandbox = tool.owner.sandbox
         self.resources: Resources | None = None
 
 
@@ -75,7 +77,10 @@ class Toolbox:
 
             token = running_tool.set(call.tool)
             try:
-                if signature.is_async:
+                if loaded.sandbox and not loaded.sandbox.is_entered():
+                    hidden = self._hidden(loaded.tool, call)
+                    returned = await run_sandboxed(loaded.tool, loaded.sandbox, keywords, hidden)
+                elif signature.is_async:
                     returned = await loaded.tool.function(**keywords)
                 else:
                     returned = await self._threads.run(partial(loaded.tool.function, **keywords))
@@ -109,7 +114,7 @@ class Toolbox:
 
     async def _set_up(self, loaded: _Loaded) -> Resources:
         tool, made = loaded.tool.owner, {}
-        for holder in (tool,) if tool.toolset is None else (tool.toolset, tool):
+        for holder in (tool,) if tool.toolset is None or tool.sandbox else (tool.toolset, tool):
             for name, factory in holder.resources.items():
                 made[name] = await self._pool.get(f"{type(holder).__name__.lower()} {holder.name}", name, factory)
         loaded.resources = Resources(**made)
@@ -119,11 +124,11 @@ class Toolbox:
         try:
             value = plain(returned, self._pool.secrets)
         except Exception as error:
-            raise _bad_result(f"has no JSON form: {describe(error)}") from None
+            raise Failed(bad_result(f"has no JSON form: {describe(error)}")) from None
         if (rule := loaded.tool.error_rule) and (failure := rule.failure_in(value, loaded.tool.contract)):
             raise Failed(failure)
         if loaded.check_result and (problem := loaded.check_result(value)):
-            raise _bad_result(f"breaks its schema: {problem}")
+            raise Failed(bad_result(f"breaks its schema: {problem}"))
         if loaded.is_lookup and (value is False or value in ("", [], {})):
             value = None
         cut = preview(value)
@@ -134,17 +139,16 @@ class Toolbox:
             failure = classify(error)
         except Exception:  # the exception's own attributes raise
             failure = Failure("fault", "exception", describe(error), ended=True)
-        names = tool.contract.sensitive
-        sensitive = sensitive_values([call.arguments, call.context, call.result], names) if names else ()
-        hidden = spellings([*sensitive, *self._pool.secrets])
+        hidden = self._hidden(tool, call)
         if failure.kind == "fault" and not isinstance(error, Failed):
             trace = safe_message("".join(traceback.format_exception(error)), hidden, MAX_TRACEBACK_CHARS)
             print(f"Tool {tool.name} failed in run {call.run}:\n{trace}", file=sys.stderr, end="")
         return _safe(failure, hidden)
 
-
-def _bad_result(problem: str) -> Failed:
-    return Failed(Failure("fault", "bad_result", f"the tool ran to its end, but its result {problem}", ended=True))
+    def _hidden(self, tool: AnyTool, call: Call) -> list[str]:
+        names = tool.contract.sensitive
+        sensitive = sensitive_values([call.arguments, call.context, call.result], names) if names else ()
+        return spellings([*sensitive, *self._pool.secrets])
 
 
 def _safe(failure: Failure, hidden: list[str]) -> Failure:

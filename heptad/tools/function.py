@@ -138,8 +138,8 @@ class Tool(Generic[P, R]):
         )
         hook = self._hooks[kind] = Tool(function, signature, contract)
         hook.owner = self
-        standbys = [need for need in self.needs if need.name == f"{self.name}.standby"]
-        for each in [self, *standbys]:
+        sharing: list[AnyTool] = [self, *(need for need in self.needs if need.name == f"{self.name}.standby")]
+        for each in sharing:
             each.contract = replace(each.contract, **{kind: name})  # a standby's call is settled and undone alike
 
 

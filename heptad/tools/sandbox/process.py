@@ -98,7 +98,7 @@ class _Run:
         await listening
         reason = self.output.decode(errors="replace").strip().rpartition("\n")[2]
         if reason.startswith("bwrap:"):
-            cure = "Check that granted paths exist, and that this user may make user namespaces (bubblewrap 0.7+)."
+            cure = "Check that granted paths exist, and that this user may make user namespaces."
         else:
             cure = "Check that memory_mb holds what the function imports, and that all of it is installed."
         raise _unavailable(f"{reason or 'it ended at once'}. {cure}")

@@ -1,0 +1,44 @@
+"""Heptad: a durable, fast runtime for LLM agents. Names load on first use, so that commands start quickly."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from heptad.agent import Agent
+    from heptad.assembly import ask_user
+    from heptad.core.definition import Handler, Limits, Retry
+    from heptad.errors import HeptadError
+    from heptad.llm.function import FunctionModel
+    from heptad.llm.model import Model
+    from heptad.run import Review, Run
+    from heptad.tools import ErrorRule, RunContext, Sandbox, Tool, ToolError, Toolset, TransientError, secret, tool
+
+__all__ = [
+    "Agent",
+    "ErrorRule",
+    "FunctionModel",
+    "Handler",
+    "HeptadError",
+    "Limits",
+    "Model",
+    "Retry",
+    "Review",
+    "Run",
+    "RunContext",
+    "Sandbox",
+    "Tool",
+    "ToolError",
+    "Toolset",
+    "TransientError",
+    "ask_user",
+    "secret",
+    "tool",
+]
+_MODULES = ("errors", "core.definition", "llm.model", "tools", "llm.function", "assembly", "agent", "run")
+
+
+def __getattr__(name: str) -> Any:
+    for module in _MODULES if name in __all__ else ():
+        if found := getattr(import_module(f"heptad.{module}"), name, None):
+            return globals().setdefault(name, found)
+    raise AttributeError(f"module 'heptad' has no attribute {name!r}")

@@ -21,18 +21,23 @@ class Settings(BaseSettings):
 
     home: Path = Path(".heptad")
     # One URL, or several with commas between them: each server is one partition.
-    redis_url: str | None = Field(None, repr=False)
-    postgres_url: str | None = Field(None, repr=False)
-    ray_address: str | None = Field(None, validation_alias=AliasChoices("ray_address", "RAY_ADDRESS"))
-    api_key: str | None = Field(None, repr=False)
+    redis_url: str | None = Field(default=None, repr=False)
+    postgres_url: str | None = Field(default=None, repr=False)
+    ray_address: str | None = Field(default=None, validation_alias=AliasChoices("ray_address", "RAY_ADDRESS"))
+    api_key: str | None = Field(default=None, repr=False)
     app: str | None = None
-    blob_url: str | None = Field(None, repr=False)
+    blob_url: str | None = Field(default=None, repr=False)
     allow_lossy_redis: bool = False
 
     lease_s: PositiveFloat = 3.0
     idle_s: PositiveFloat = 300.0
     drain_s: PositiveFloat = 30.0
     max_queued_runs: PositiveInt = 100_000
+
+    @property
+    def blobs(self) -> str:
+        url = self.blob_url or str(self.home / "blobs")
+        return url if "://" in url else str(Path(url).expanduser().resolve())
 
     @field_validator("home")
     @classmethod
@@ -57,6 +62,8 @@ def load_settings() -> Settings:
     except ValidationError as error:
         faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
         known = ", ".join(Settings.model_fields)
-        raise DefinitionError(f"Mend heptad.yaml or the HEPTAD_* variables ({faults}). Settings are: {known}.") from None
+        raise DefinitionError(
+            f"Mend heptad.yaml or the HEPTAD_* variables ({faults}). Settings are: {known}."
+        ) from None
     except (yaml.YAMLError, ValueError, TypeError) as error:
         raise DefinitionError(f"heptad.yaml must hold `name: value` lines of YAML: {error}") from None

@@ -19,3 +19,8 @@ class Call(Record, frozen=True):
     result: Any = None  # for an undo hook, what the step gave
     fresh: bool = False  # no cached result will do
     config: int = 0  # the version that the run began with
+
+
+def model_tool(index: int) -> str:
+    """The hidden tool that serves an agent's model, where that is Python code."""
+    return f"_model_{index}"

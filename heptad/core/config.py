@@ -56,10 +56,14 @@ class Config(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     webhooks: tuple[Webhook, ...] = ()
 
     def limits_for(self, agent: str, task: str, base: Limits) -> Limits:
-        return overridden(base, (r.set for r in self.limits if fnmatchcase(agent, r.agent) and fnmatchcase(task, r.task)))
+        return overridden(
+            base, (r.set for r in self.limits if fnmatchcase(agent, r.agent) and fnmatchcase(task, r.task))
+        )
 
     def policy_for(self, agent: str, tool: str, base: ToolPolicy) -> ToolPolicy:
-        return overridden(base, (r.set for r in self.tools if fnmatchcase(agent, r.agent) and fnmatchcase(tool, r.tool)))
+        return overridden(
+            base, (r.set for r in self.tools if fnmatchcase(agent, r.agent) and fnmatchcase(tool, r.tool))
+        )
 
 
 def overridden(base: R, changes: Iterable[Json]) -> R:

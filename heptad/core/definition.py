@@ -99,7 +99,7 @@ class Definition(Record, frozen=True, kw_only=True):
     limits: Limits = Limits()
     handlers: tuple[Handler, ...] = ()
     context_schema: Json | None = None
-    history_turns: int = 100
+    history_turns: Annotated[int, Meta(ge=1, le=1000)] = 100
     rollback: bool = False  # undo what can be undone when a run does not succeed
     cleanup: tuple[str, ...] = ()  # hooks to run when a run does not succeed
     overtake_reviews: bool = False  # a conversation goes on while one of its runs waits for staff

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import msgspec
 
 from heptad.core import events as e
-from heptad.core.calls import Call
+from heptad.core.calls import Call, model_tool
 from heptad.core.decisions import memory
 from heptad.core.decisions.tools import refused
+from heptad.core.preview import preview
 from heptad.core.rules import Rules
 from heptad.core.state import RunState, Turn
 from heptad.core.step import decide
@@ -80,7 +81,7 @@ class Driver:
         """The message for an executor, which also serves a model that is Python code."""
         state, request = self.state, self.state.request
         if isinstance(row, e.Asked):
-            tool, arguments, key, ref, result = f"model.{row.model}", msgspec.to_builtins(self.prompt()), "", "", None
+            tool, arguments, key, ref, result = model_tool(row.model), msgspec.to_builtins(self.prompt()), "", "", None
         else:
             step = state.steps[row.step]
             about = state.steps[step.plan.about] if step.plan.about else step
@@ -115,9 +116,14 @@ class Driver:
         if state.stop is None:
             return e.ChildWaiting(now, parent.call, open_reviews(state) if state.status == "waiting" else ())
         if state.status == "succeeded":
-            outcome = Outcome(state.output)
+            cut = preview(state.output)
+            outcome = Outcome(state.output, shown=cut[1] if cut else None)
         else:
-            effects = [view for view, step in zip(run_view(state).partial, state.steps.values(), strict=True) if step.effect != "read"]
+            effects = [
+                view
+                for view, step in zip(run_view(state).partial, state.steps.values(), strict=True)
+                if step.effect != "read"
+            ]
             done = f" Do not repeat what it did or may have done: {as_text(effects)[:2000]}" if effects else ""
             outcome = Outcome(error=Failure("fault", state.stop.reason, state.stop.message + done))
         return e.Returned(now, parent.call, outcome, False, state.usage, state.elapsed_ms, tuple(sorted(state.guarded)))

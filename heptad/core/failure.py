@@ -54,7 +54,7 @@ def after_lookup(state: RunState, rules: Rules, row: e.Called, found: Outcome, n
     assert step.outcome is not None and step.outcome.error is not None
     if found.error:
         return in_doubt(step, now, f"Its lookup failed: {found.error.message}")
-    if found.value:
+    if found.value is not None:
         return e.Settled(now, step.id, found, "its lookup found it done")
     if not step.outcome.error.ended or state.stopping:
         return in_doubt(step, now, "Its lookup found nothing, but it may still be under way.")
@@ -113,7 +113,9 @@ def in_doubt(step: Step, now: int, more: str = "") -> e.ReviewOpened:
 
 def matching_handler(handlers: Iterable[Handler], facts: Json) -> Handler | None:
     error = facts["error"]
-    levels = ("business", "meaning") if error is None else ("business",) if error["kind"] == "business" else ("protocol",)
+    levels = (
+        ("business", "meaning") if error is None else ("business",) if error["kind"] == "business" else ("protocol",)
+    )
     return next((h for h in handlers if h.level in levels and holds(h.when, facts)), None)
 
 

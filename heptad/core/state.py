@@ -94,7 +94,9 @@ class RunState(msgspec.Struct):
 
     def facts(self, step: Step) -> Json:
         """What a condition can see before a call."""
-        results = {s.plan.tool: s.outcome.value for s in self.steps.values() if s.outcome and s.succeeded and s is not step}
+        results = {
+            s.plan.tool: s.outcome.value for s in self.steps.values() if s.outcome and s.succeeded and s is not step
+        }
         request = self.request
         return {
             "tool": step.via,

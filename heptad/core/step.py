@@ -80,8 +80,8 @@ def _react(state: RunState, rules: Rules, happened: e.Event, now: int) -> Iterat
         case e.Resumed(), _ if state.working:
             yield happened
         case e.Tick(), _:
-            for position, review in list(state.pending.items()):
-                if isinstance(review, e.ReviewOpened) and review.expires_at and review.expires_at <= now:
+            for position, wait in list(state.pending.items()):
+                if isinstance(wait, e.ReviewOpened) and wait.expires_at and wait.expires_at <= now:
                     yield from _react(state, rules, e.Reviewed(now, position, "expired", "the clock"), now)
 
 

@@ -1,5 +1,6 @@
 """What is shown of a run. Journals hold real values; everything here is masked."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -97,6 +98,11 @@ def review_id(run: str, position: int) -> str:
 
 def child_id(run: str, position: int) -> str:
     return f"{run}~c{position}"
+
+
+def shown_events(journal: Sequence[e.Event]) -> list[Json]:
+    sensitive = next((event.sensitive for event in journal if isinstance(event, e.Began)), ())
+    return [shown_event(position, event, sensitive) for position, event in enumerate(journal)]
 
 
 def shown_event(position: int, event: e.Event, sensitive: tuple[str, ...]) -> Json:

@@ -51,7 +51,8 @@ def _abandon(step: Step, now: int) -> e.Settled:
 def _run_hooks(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
     planned = {(step.plan.tool, step.plan.about) for step in state.steps.values()}
     if rules.definition.rollback:
-        for step in reversed(list(state.steps.values())):
+        own_from = state.request.origin.position if state.request.origin else 0  # a fork leaves the original's alone
+        for step in reversed([step for step in state.steps.values() if step.id > own_from]):
             undo = rules.contracts[step.via].undo if step.succeeded and step.plan.same_as is None else None
             if undo and (undo, step.id) not in planned:
                 yield e.Planned(now, undo, step.arguments, "write", about=step.id)

@@ -1,19 +1,16 @@
 """Turns what chat-completions servers send, with all their small differences, into one shape of `Reply`."""
 
-import re
 from typing import Any
 
 import msgspec
 
 from heptad.core.definition import ModelSpec
-from heptad.core.values import Failure, Json, Message, Prompt, Reply, Usage, as_text
-from heptad.llm.failures import MALFORMED_OUTPUT, TOOL_PARSER_CURE, Failed, ServerError, bad_reply
+from heptad.core.values import Json, Message, Prompt, Reply, Usage, as_text
+from heptad.llm.failures import MALFORMED_OUTPUT, ServerError, bad_reply
 
 BYTES_PER_TOKEN = 4
 ABORTED = {"error", "abort", "insufficient_system_resource"}
 FINISH_SYNONYMS = {"max_tokens": "length", "model_length": "length"}
-TOOL_MARKUP = re.compile(r"<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>|<｜tool▁call|<｜DSML｜")
-QUOTED_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 
 
 class Counts(msgspec.Struct):
@@ -61,9 +58,7 @@ def to_reply(completion: Completion, spec: ModelSpec, prompt: Prompt) -> Reply:
         finish = "content_filter" if finish.startswith("content_filter") else FINISH_SYNONYMS.get(finish, finish)
     if choice.message is None and finish != "content_filter":
         raise bad_reply("it has no message")
-    message = _normal_message(choice.message or {})
-    if prompt.tools and finish == "stop" and "tool_calls" not in message:
-        _refuse_tool_markup(message["content"], prompt.tools)
+    message = normal_message(choice.message or {})
     return Reply(message, finish, _usage(completion.usage, spec, prompt, message))
 
 
@@ -98,7 +93,7 @@ def normal_calls(calls: object) -> list[Json]:
     return normal
 
 
-def _normal_message(raw: Message) -> Message:
+def normal_message(raw: Message) -> Message:
     # Servers reject many of their own null and empty fields on replay, but DeepSeek wants even empty reasoning back.
     message = {name: value for name, value in raw.items() if value or (name == "reasoning_content" and value == "")}
     message["role"] = "assistant"
@@ -110,16 +105,6 @@ def _normal_message(raw: Message) -> Message:
     else:
         message["content"] = content
     return message
-
-
-def _refuse_tool_markup(content: str, tools: list[Json]) -> None:
-    """A server without its tool parser passes the model's call on as text, which must not pass for an answer."""
-    if not TOOL_MARKUP.search(content):
-        return
-    markup = TOOL_MARKUP.search(prose := QUOTED_CODE.sub("", content))
-    if markup and any(tool["function"]["name"] in prose[markup.end() :] for tool in tools):
-        message = f"wrote a tool call that its server passed on as plain text, so it was not run. {TOOL_PARSER_CURE}"
-        raise Failed(Failure("fault", "malformed_output", message))
 
 
 def _usage(counts: Counts | None, spec: ModelSpec, prompt: Prompt, message: Message) -> Usage:

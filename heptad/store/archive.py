@@ -129,8 +129,12 @@ async def _migrate(connection: psycopg.AsyncConnection[Row]) -> None:
         await connection.execute("SELECT pg_advisory_xact_lock(%s)", [_MIGRATION_LOCK])
         if await (await connection.execute("SELECT to_regclass('heptad.migrations')")).fetchone() == (None,):
             await connection.execute("CREATE SCHEMA IF NOT EXISTS heptad")
-            await connection.execute("CREATE TABLE heptad.migrations (name text PRIMARY KEY, at timestamptz DEFAULT now())")
-        applied = {name for (name,) in await (await connection.execute("SELECT name FROM heptad.migrations")).fetchall()}
+            await connection.execute(
+                "CREATE TABLE heptad.migrations (name text PRIMARY KEY, at timestamptz DEFAULT now())"
+            )
+        applied = {
+            name for (name,) in await (await connection.execute("SELECT name FROM heptad.migrations")).fetchall()
+        }
         for migration in migrations:
             if migration.name not in applied:
                 await connection.execute(migration.read_bytes())

@@ -53,7 +53,9 @@ class Blobs:
             with self._root[0].open_input_stream(self._path(tenant, name)) as stream:
                 return msgspec.json.decode(stream.read())
         except OSError as error:
-            raise StackError(f"A stored value cannot be read: {error}. Every node must reach HEPTAD_BLOB_URL.") from None
+            raise StackError(
+                f"A stored value cannot be read: {error}. Every node must reach HEPTAD_BLOB_URL."
+            ) from None
 
 
 def _write_durably(path: str, data: bytes) -> None:

@@ -17,7 +17,8 @@ Listener = Callable[[bytes], None]
 
 class Channels:
     def __init__(self, url: str, prefix: str) -> None:
-        self._connection = redis.ConnectionPool.from_url(url, protocol=2, socket_timeout=None).make_connection()
+        pool = redis.ConnectionPool.from_url(url, protocol=2, socket_timeout=None)
+        self._connection = pool.make_connection()  # type: ignore[no-untyped-call]
         self._prefix = prefix
         self._listeners: dict[bytes, list[Listener]] = {}
         self._changes: Mailbox[bytes] = Mailbox(self._subscribe)

@@ -22,6 +22,10 @@ def encode_lines(records: Sequence[object]) -> str:
     return _encoder.encode_lines(records).decode()
 
 
+def decode_event(line: str) -> Event:
+    return _events.decode(line)
+
+
 def decode_events(lines: str) -> list[Event] | None:
     """None if blobs are needed. JSON escapes line breaks, so the marker cannot come from a value."""
     return None if lines.startswith(_SPILLED) or f"\n{_SPILLED}" in lines else _events.decode_lines(lines)
@@ -53,7 +57,9 @@ async def load(blobs: Blobs, tenant: str, line: str, kind: type[T]) -> T:
 async def spill(blobs: Blobs, tenant: str, lines: str) -> str:
     if not too_large(lines):
         return lines
-    return "\n".join([await _spill_line(blobs, tenant, line) if too_large(line) else line for line in lines.split("\n")])
+    return "\n".join(
+        [await _spill_line(blobs, tenant, line) if too_large(line) else line for line in lines.split("\n")]
+    )
 
 
 async def _spill_line(blobs: Blobs, tenant: str, line: str) -> str:

@@ -90,4 +90,6 @@ class Partition:
 
 
 def _passes(error: ResponseError) -> bool:
-    return isinstance(error, BusyLoadingError | ReadOnlyError) or str(error).startswith(("BUSY", "MISCONF", "NOREPLICAS"))
+    return isinstance(error, BusyLoadingError | ReadOnlyError) or str(error).startswith(
+        ("BUSY", "MISCONF", "NOREPLICAS")
+    )

@@ -8,10 +8,6 @@ from heptad.core.state import RunState, Turn
 from heptad.core.values import Message, Prompt
 
 
-def window(rules: Rules, turns_so_far: int) -> tuple[int, int]:
-    return max(0, turns_so_far - rules.definition.history_turns), turns_so_far
-
-
 def prompt(state: RunState, rules: Rules, history: Sequence[Turn]) -> Prompt:
     instructions = rules.definition.instructions
     messages: list[Message] = [{"role": "system", "content": instructions}] if instructions else []

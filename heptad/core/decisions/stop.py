@@ -49,13 +49,19 @@ def deadline(state: RunState, rules: Rules) -> int | None:
 def over_budget(state: RunState, rules: Rules, now: int) -> Stop | None:
     seconds, tokens, cost = budget_left(state, rules)
     if 1000 * seconds - (now - state.at if state.working else 0) < 1:
-        return stop("timeout", f"The run worked for {state.elapsed_ms / 1000 + seconds:g} s, all that timeout_s allows.")
+        return stop(
+            "timeout", f"The run worked for {state.elapsed_ms / 1000 + seconds:g} s, all that timeout_s allows."
+        )
     if tokens is not None and tokens <= 0:
-        return stop("token_budget", f"{state.usage.tokens} tokens are used; max_tokens allows {state.usage.tokens + tokens}.")
+        return stop(
+            "token_budget", f"{state.usage.tokens} tokens are used; max_tokens allows {state.usage.tokens + tokens}."
+        )
     if cost is not None and cost <= 0:
         return stop("cost_budget", f"The cost is {state.usage.cost:g}; max_cost allows {state.usage.cost + cost:g}.")
     if len(state.steps) > rules.limits.max_calls:
-        return stop("call_limit", f"The model asked for {len(state.steps)} calls; max_calls is {rules.limits.max_calls}.")
+        return stop(
+            "call_limit", f"The model asked for {len(state.steps)} calls; max_calls is {rules.limits.max_calls}."
+        )
     return None
 
 
@@ -139,7 +145,8 @@ def _no_progress(state: RunState, rules: Rules) -> Strain | None:
         return None
     seen: set[str] = set()
     since_news: Counter[str] = Counter()
-    newest, tools = 0, {}
+    tools: dict[str, str] = {}
+    newest = 0
     for turn in state.turns:
         prints = {_fingerprint(step): step.plan.tool for step in turn if _counts_as_repeat(step, rules)}
         if not seen.issuperset(prints):
@@ -151,7 +158,9 @@ def _no_progress(state: RunState, rules: Rules) -> Strain | None:
     if not since_news:
         return None
     [(fingerprint, count)] = since_news.most_common(1)
-    finding = f"{tools[fingerprint]} gave the same result for the same arguments {count} times, with nothing new between."
+    finding = (
+        f"{tools[fingerprint]} gave the same result for the same arguments {count} times, with nothing new between."
+    )
     return Strain("no_progress", str(newest), count, rules.limits.max_repeats, finding)
 
 

@@ -10,7 +10,8 @@ from heptad.core.transcript import parse_arguments
 from heptad.core.values import Failure, Json, Outcome, Reply, digest
 
 CUT_OFF = ("length", "content_filter")
-_CALL_MARKUP = re.compile(r"<tool_call>|<function=|<\|python_tag\|>|\[TOOL_CALLS\]|<｜tool▁calls▁begin｜>")
+_CALL_MARKUP = re.compile(r"<tool_call>|<function=|<\|python_tag\|>|\[TOOL_CALLS\]|<｜tool▁call|<｜DSML｜")
+_QUOTED_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _MAX_NAMES_LISTED = 40
 
 
@@ -26,7 +27,8 @@ def fault_in_answer(reply: Reply, rules: Rules) -> str | None:
         return f"The reply was cut off ({reply.finish}). Answer again, more briefly."
     if not text.strip():
         return "The reply was empty. Call a tool or answer the user."
-    if (markup := _CALL_MARKUP.search(text)) and any(name in text[markup.end() :] for name in rules.offered):
+    markup = _CALL_MARKUP.search(text) and _CALL_MARKUP.search(_QUOTED_CODE.sub("", text))
+    if markup and any(name in markup.string[markup.end() :] for name in rules.offered):
         return (
             "A tool call arrived as plain text and was not run. Use the tool-calling interface. If this goes on, the "
             "server lacks its tool parser (vLLM: --enable-auto-tool-choice --tool-call-parser; llama.cpp: --jinja)."
@@ -62,7 +64,9 @@ def refused(code: str, message: str) -> Failure:
     return Failure("refused", code, message, unapplied=True)
 
 
-def _refusal(state: RunState, rules: Rules, name: str, arguments: Json | None, text: str, finish: str) -> Failure | None:
+def _refusal(
+    state: RunState, rules: Rules, name: str, arguments: Json | None, text: str, finish: str
+) -> Failure | None:
     if finish in CUT_OFF:
         return refused("malformed_arguments", f"The reply was cut off ({finish}), so no call was run. Be briefer.")
     if name not in rules.offered and not (name == PAGER.name and state.truncated):

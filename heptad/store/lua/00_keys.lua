@@ -11,12 +11,13 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local function header(run) return prefix .. 'run:' .. run end -- hash
 local function journal(run) return prefix .. 'journal:' .. run end -- JSON lines
 local function mail(run) return prefix .. 'mail:' .. run end -- list of inputs from outside
-local function draft(run) return prefix .. 'draft:' .. run end -- streamed text of the reply under way
+local function draft(run) return prefix .. 'draft:' .. run end -- a model call's position, and its text so far
 local function used_id(run) return prefix .. 'id:' .. run end -- digest of a request that has no header here
 local function conversation(name) return prefix .. 'conversation:' .. name end -- hash, with its turns by number
 local function line(name) return prefix .. 'line:' .. name end -- list of its runs that wait their turn
 local function lanes(pool) return prefix .. 'lanes:' .. pool end -- set of DEPLOYMENT:TENANT with runs queued
 local function queue(pool, lane) return prefix .. 'queue:' .. pool .. ':' .. lane end -- sorted set
+local function instances(deployment) return prefix .. 'instances:' .. deployment end -- by expiry
 local function owned(owner) return prefix .. 'owned:' .. owner end -- hash of run to token
 local function unread(owner) return prefix .. 'unread:' .. owner end -- set of its runs that have mail
 local function live(tenant) return prefix .. 'live:' .. tenant end -- runs not yet archived, by time
@@ -24,7 +25,7 @@ local function inbox(tenant) return prefix .. 'inbox:' .. tenant end -- open rev
 local function registry(name) return prefix .. 'registry:' .. name end -- hash
 local function meter(name) return prefix .. 'meter:' .. name end -- hash: a rate, a quota or a breaker
 local function cache(name) return prefix .. 'cache:' .. name end
-local LEASES = prefix .. 'leases' -- instances and executors, by expiry
+local LEASES = prefix .. 'leases' -- instances, executors and gateways, by expiry
 local HELD = prefix .. 'held' -- deployments and gateways that some process wants, by expiry
 local TIMERS = prefix .. 'timers' -- parked runs, by when they wake
 local ENDED = prefix .. 'ended' -- runs for the archiver

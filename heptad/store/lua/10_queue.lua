@@ -92,6 +92,8 @@ end
 -- An instance's heartbeat: renews its lease, and brings it new runs and its runs' mail.
 function ops.claim(op)
   ops.renew(op)
+  call('ZADD', instances(op.deployment), int(now + op.lease_ms), op.owner)
+  call('PEXPIRE', instances(op.deployment), op.lease_ms)
   reap()
   local taken = {}
   if op.resent then -- the reply may be all that was lost
@@ -112,6 +114,23 @@ function ops.claim(op)
     letters[i] = { run, read, call('LRANGE', mail(run), read, -1) }
   end
   return { runs, letters, tonumber(call('HGET', registry('config'), 'current')) or 0 }
+end
+
+function ops.served(op) return call('EXISTS', instances(op.deployment)) == 1 end
+
+-- Whether a gateway is still up, or these deployments have runs queued or under way.
+function ops.busy(op)
+  if alive(LEASES, op.gateway) then return true end
+  for _, target in ipairs(op.targets) do
+    local pool, deployment = unpack(target)
+    for _, lane in ipairs(call('SMEMBERS', lanes(pool))) do
+      if string.match(lane, '^[^:]*') == deployment then return true end
+    end
+    for _, owner in ipairs(call('ZRANGEBYSCORE', instances(deployment), int(now), '+inf')) do
+      if call('EXISTS', owned(owner)) == 1 then return true end
+    end
+  end
+  return false
 end
 
 -- The supervisor's heartbeat: what is wanted, and how many runs wait for each deployment.

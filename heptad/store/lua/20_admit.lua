@@ -37,7 +37,7 @@ function ops.unreserve(op) return call('PEXPIRE', used_id(op.run), ID_GRACE_MS) 
 local function create(op)
   local score = (100 - op.priority) * 1e13 + now
   call('HSET', header(op.run), 'digest', op.digest, 'status', 'queued', 'version', op.version, 'reviews', 0,
-    'pool', op.pool, 'deployment', op.deployment, 'score', int(score))
+    'agent', op.agent, 'pool', op.pool, 'deployment', op.deployment, 'score', int(score))
   call('SET', journal(op.run), op.journal)
   call('ZADD', live(tenant_of(op.run)), int(now), op.run)
   call('HINCRBY', QUEUED, tenant_of(op.run), 1)
@@ -101,4 +101,11 @@ function ops.turns(op)
   local turns = {}
   for number = math.max(0, last - op.most), last - 1 do turns[#turns + 1] = call('HGET', key, number) end
   return { last, turns }
+end
+
+function ops.warm_turns(op)
+  local key = conversation(op.conversation)
+  if call('EXISTS', key) == 0 then return false end
+  for _, turn in ipairs(op.turns) do call('HSETNX', key, turn[1], turn[2]) end
+  return true
 end

@@ -53,7 +53,6 @@ function ops.commit(op)
     call('HSET', key, 'read', op.read)
     if call('LLEN', mail(run)) <= op.read then call('SREM', unread(owner), run) end
   end
-  if op.clear_draft then call('DEL', draft(run)) end
   if op.opened or op.closed then save_reviews(op) end
   for _, child in ipairs(op.children or {}) do create(child) end
   for _, letter in ipairs(op.letters or {}) do ops.post(letter) end
@@ -62,9 +61,21 @@ function ops.commit(op)
   return true
 end
 
+-- An owner that cannot go on with a run gives it back, to be tried again later.
+function ops.abandon(op)
+  local token, owner = unpack(call('HMGET', header(op.run), 'token', 'owner'))
+  if token ~= op.token then return false end
+  if op.event then post(op.run, op.event) end
+  call('HDEL', header(op.run), 'owner', 'token')
+  call('HDEL', owned(owner), op.run)
+  call('SREM', unread(owner), op.run)
+  return call('ZADD', TIMERS, int(now + op.wake_in_ms), op.run)
+end
+
 function ops.stream(op)
   if call('HGET', header(op.run), 'token') ~= op.token then return false end
-  if op.first then call('SET', draft(op.run), op.call .. ' ' .. op.text) else call('APPEND', draft(op.run), op.text) end
+  if op.offset == 0 then call('DEL', draft(op.run)) end
+  if call('STRLEN', draft(op.run)) == op.offset then call('APPEND', draft(op.run), op.text) end
   announce(op.run)
   return true
 end

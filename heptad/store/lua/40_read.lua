@@ -2,24 +2,45 @@
 
 local CONVERSATION_TTL_S = 1800
 
-function ops.peek(op)
-  local status, talk = unpack(call('HMGET', header(op.run), 'status', 'conversation'))
-  if not status then return false end
+-- A run's status, and the run ahead of it in its conversation if that one waits for a person.
+local function glance(run)
+  local status, talk = unpack(call('HMGET', header(run), 'status', 'conversation'))
   local ahead = status == 'queued' and talk and call('HGET', conversation(talk), 'active')
-  return { status, ahead and call('HGET', header(ahead), 'status') == 'waiting' and ahead }
+  return status, ahead and call('HGET', header(ahead), 'status') == 'waiting' and ahead
+end
+
+-- Those of these runs that are here, and have nothing to tell yet.
+function ops.moving(op)
+  local moving = {}
+  for _, run in ipairs(op.runs) do
+    local status, blocker = glance(run)
+    if status == 'running' or (status == 'queued' and not blocker) then moving[#moving + 1] = run end
+  end
+  return moving
 end
 
 function ops.read(op)
-  local glance = ops.peek(op)
-  if not glance then return false end
-  return { call('GETRANGE', journal(op.run), op.offset, -1), glance[2], call('GET', draft(op.run)) }
+  local status, blocker = glance(op.run)
+  if not status then return false end
+  return { call('GETRANGE', journal(op.run), op.offset, -1), blocker, call('GET', draft(op.run)) }
 end
 
-function ops.list_live(op) return call('ZREVRANGE', live(op.tenant), op.skip, op.skip + op.most - 1) end
+local MOST_SEARCHED = 20000 -- Redis serves nobody else meanwhile
+
+function ops.list_live(op)
+  local found = {}
+  local searched = (op.status or op.agent) and MOST_SEARCHED or op.most
+  for _, run in ipairs(call('ZREVRANGE', live(op.tenant), 0, searched - 1)) do
+    local status, agent = unpack(call('HMGET', header(run), 'status', 'agent'))
+    if status == (op.status or status) and agent == (op.agent or agent) then found[#found + 1] = run end
+    if #found == op.most then break end
+  end
+  return found
+end
 
 function ops.review(op)
   local run, position = string.match(op.id, '^(.*)~r(%d+)$')
-  return call('HGET', header(run), 'review:' .. position)
+  return run and call('HGET', header(run), 'review:' .. position)
 end
 
 function ops.list_reviews(op)
@@ -50,7 +71,7 @@ function ops.delivered(op) return call('ZREM', OUTBOX, op.id) end
 
 function ops.take_ended(op)
   local runs, bytes = {}, 0
-  for i, run in ipairs(call('ZRANGE', ENDED, 0, op.most - 1)) do
+  for i, run in ipairs(call('ZRANGEBYSCORE', ENDED, '-inf', int(now), 'LIMIT', 0, op.most)) do
     local digest, talk, turn = unpack(call('HMGET', header(run), 'digest', 'conversation', 'turn'))
     local lines = call('GET', journal(run))
     runs[i] = { run, lines, digest, talk, tonumber(turn) or false }
@@ -59,6 +80,8 @@ function ops.take_ended(op)
   end
   return runs
 end
+
+function ops.archive_later(op) return call('ZADD', ENDED, 'XX', int(now + 60000), op.run) end
 
 -- A run with a review still open stays, and is archived again when that closes.
 function ops.archived(op)

@@ -1,0 +1,1 @@
+"""The Ray actors. Each is thin: its work is a plain class in `heptad.runtime`."""

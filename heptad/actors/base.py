@@ -1,0 +1,77 @@
+"""What every actor starts from, and how the supervisor talks to it."""
+
+import asyncio
+import gc
+import json
+import logging
+import os
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from heptad.core.values import Record, digest
+from heptad.mailbox import spawn
+from heptad.runtime.deployment import Deployment
+from heptad.store.store import Addresses, Store
+
+log = logging.getLogger(__name__)
+
+SUPERVISOR = "supervisor"
+
+
+class Site(Record, frozen=True, kw_only=True):
+    """One Heptad's addresses and settings."""
+
+    addresses: Addresses
+    lease_s: float
+    idle_s: float
+    drain_s: float
+    max_queued_runs: int
+
+    @property
+    def namespace(self) -> str:
+        return f"heptad-{digest(self.addresses.redis_urls)[:8]}"
+
+
+class Health(NamedTuple):
+    load: int = 0
+    idle_s: float = 0.0
+    spent: bool = False
+
+
+class Actor:
+    """Ray restarts a dead actor by running `__init__` again, so nothing that matters may live only here."""
+
+    def __init__(self, site: Site, name: str) -> None:
+        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+        gc.set_threshold(50_000, 20, 100)  # the default would walk every run in flight several times a second
+        self.site, self.name = site, name
+        self.store = Store(site.addresses)
+
+    def __repr__(self) -> str:
+        return getattr(self, "name", type(self).__name__)
+
+    def keep_running(self, work: Coroutine[Any, Any, None]) -> None:
+        """An actor whose main loop has failed is of no use, so it dies and is restarted."""
+
+        def die(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                log.critical("%s is restarting", self.name, exc_info=error)
+                os._exit(1)
+
+        spawn(work).add_done_callback(die)
+
+    async def deployment(self, name: str) -> tuple[Deployment, bool]:
+        """Also takes on the environment of the process that deployed it, if that was on this machine, and says so."""
+        deployment = await self.store.get("deployments", name, Deployment, patience_s=None)
+        assert deployment is not None, f"deployment {name} is no longer registered"
+        file = Path(deployment.environment)
+        if same_machine := file.exists():
+            os.environ.update(json.loads(file.read_bytes()))
+        return deployment, same_machine
+
+    async def health(self) -> Health:
+        return Health()
+
+    async def drain(self) -> None:
+        """Finish what is under way. The supervisor kills the actor when this returns, or after `drain_s`."""

@@ -1,0 +1,127 @@
+"""The supervisor's hands: starting, watching and retiring named Ray actors."""
+
+import asyncio
+import importlib
+import logging
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.exceptions import ActorDiedError, RayError
+
+from heptad.actors.base import SUPERVISOR, Health, Site
+from heptad.mailbox import spawn
+from heptad.runtime.plan import Slot
+
+log = logging.getLogger(__name__)
+
+_CLASSES = {
+    "archiver": ("archiver", "Archiver"),
+    "gateway": ("gateway", "Gateway"),
+    "executor": ("executor", "ToolExecutor"),
+    "instance": ("instance", "Instance"),
+    "isolated": ("instance", "Instance"),
+    "alone": ("instance", "Instance"),
+}
+_ASK_EVERY_S = 1.0
+
+
+def start_actor(kind: type, site: Site, name: str, **options: Any) -> Any:
+    """Ray's own retries stay off, since only Heptad knows which calls may be repeated."""
+    defaults = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": 0, "max_concurrency": 10_000}
+    naming = {"name": name, "namespace": site.namespace, "lifetime": "detached", "get_if_exists": True}
+    return ray.remote(kind).options(**defaults | naming | {"enable_task_events": False} | options).remote(site, name)
+
+
+class Member:
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+        self.health = Health()
+        self.up = False
+        self.retiring = False
+
+    async def answers_within(self, seconds: float) -> bool:
+        try:
+            await asyncio.wait_for(self.handle.health.remote(), seconds)
+        except (RayError, TimeoutError):
+            return False
+        return True
+
+
+class Fleet:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self.members: dict[Slot, Member] = {}
+        self._changing = asyncio.Lock()
+
+    async def adopt(self) -> None:
+        """Actors outlive their supervisor."""
+        for name in await asyncio.to_thread(ray.util.list_named_actors):
+            if name != SUPERVISOR:
+                with suppress(ValueError):
+                    self._enrol(Slot.named(name), await asyncio.to_thread(ray.get_actor, name), hung_after_s=60)
+
+    async def start(self, slot: Slot, hung_after_s: float, **options: Any) -> None:
+        async with self._changing:
+            if slot not in self.members:
+                log.info("Starting %s", slot)
+                self._enrol(slot, await asyncio.to_thread(self._create, slot, options), hung_after_s)
+
+    def retire(self, slot: Slot) -> None:
+        member = self.members[slot]
+        if not member.retiring:
+            member.retiring = True
+            spawn(self._retire(slot, member))
+
+    async def drain(self, roles: Collection[str], seconds: float) -> None:
+        members = [member for slot, member in self.members.items() if slot.role in roles]
+        await asyncio.gather(*(_drain(member, seconds) for member in members))
+
+    def _create(self, slot: Slot, options: dict[str, Any]) -> Any:
+        module, name = _CLASSES[slot.role]
+        return start_actor(
+            getattr(importlib.import_module(f"heptad.actors.{module}"), name), self._site, str(slot), **options
+        )
+
+    def _enrol(self, slot: Slot, handle: Any, hung_after_s: float) -> None:
+        self.members[slot] = Member(handle)
+        spawn(self._watch(slot, self.members[slot], hung_after_s))
+
+    async def _watch(self, slot: Slot, member: Member, hung_after_s: float) -> None:
+        """Ray restarts an actor that dies. This replaces one that hangs, or that Ray has given up on."""
+        while self.members.get(slot) is member:
+            began = time.monotonic()
+            try:
+                member.health = await asyncio.wait_for(
+                    member.handle.health.remote(), hung_after_s if member.up else None
+                )
+            except (ActorDiedError, TimeoutError) as error:
+                if not member.retiring:
+                    log.warning("Replacing %s: %s", slot, type(error).__name__)
+                    await self._remove(slot, member)
+                return
+            except RayError:
+                member.up = False
+                member.health = Health()
+                await asyncio.sleep(0.1)
+            else:
+                member.up = True
+                await asyncio.sleep(began + _ASK_EVERY_S - time.monotonic())
+
+    async def _retire(self, slot: Slot, member: Member) -> None:
+        log.info("Retiring %s", slot)
+        await _drain(member, self._site.drain_s)
+        await self._remove(slot, member)
+
+    async def _remove(self, slot: Slot, member: Member) -> None:
+        async with self._changing:
+            await asyncio.to_thread(ray.kill, member.handle)
+            if self.members.get(slot) is member:
+                del self.members[slot]
+
+
+async def _drain(member: Member, seconds: float) -> None:
+    with suppress(RayError, TimeoutError):
+        await asyncio.wait_for(member.handle.drain.remote(), seconds)

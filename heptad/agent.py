@@ -1,0 +1,167 @@
+"""The public `Agent`: what it is made of, checked when it is made, and the ways to run it."""
+
+import re
+import sys
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+from heptad.assembly import Parts, ToolLike, assemble, checked
+from heptad.core.definition import Definition, Handler, Limits
+from heptad.core.values import Json
+from heptad.errors import DefinitionError
+from heptad.llm.model import Model
+from heptad.runtime.deployment import Scaling
+from heptad.runtime.requests import RunRequest, from_python
+from heptad.tools.signature import given_schema
+
+if TYPE_CHECKING:
+    from heptad.run import Review, Run
+    from heptad.session import Session
+
+_NAME = re.compile(r"[\w-]{1,64}")
+
+
+class RunOptions(TypedDict, total=False):
+    id: str | None  # the same id and request always give the same run
+    user: str | None
+    context: Any  # a dict, or an instance of the agent's `context_type`
+    conversation: str | None
+    task: str | None  # picks rules in the central configuration
+    priority: int
+    if_busy: Literal["queue", "refuse", "supersede"]
+    fresh: bool  # use no cached tool results
+
+
+class Agent:
+    """A model, instructions and tools. `model` may be a list, in which each stands in for the one before."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        model: Model | str | Sequence[Model | str],
+        instructions: str = "",
+        tools: Iterable[ToolLike] = (),
+        description: str = "",
+        version: str = "1",
+        context_type: type | None = None,
+        limits: Limits | None = None,
+        handlers: Iterable[Handler] = (),
+        rollback: bool = False,
+        cleanup: Iterable[Callable[..., Any]] = (),
+        history_turns: int = 100,
+        overtake_reviews: bool = False,
+        min_instances: int = 1,
+        max_instances: int | None = None,
+        runs_per_instance: int = 256,
+        isolation: Literal["shared", "run"] = "shared",
+    ) -> None:
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise DefinitionError(f"An agent's name is 1 to 64 letters, digits, _ and -, which {name!r} is not.")
+        self.name, self.description, self.context_type = name, description, context_type
+        self.origin = _defining_file()
+        given = model if isinstance(model, list | tuple) else [model]
+        self.models = [each if isinstance(each, Model) else Model(each) for each in given]  # type: ignore[arg-type]
+        try:
+            self.parts: Parts = assemble(self.models, tools, cleanup, handlers := tuple(handlers))
+            self.definition = checked(
+                Definition(
+                    name=name,
+                    version=version,
+                    instructions=instructions,
+                    models=tuple(each.spec for each in self.models),
+                    contracts=self.parts.contracts,
+                    limits=limits or Limits(),
+                    handlers=handlers,
+                    context_schema=given_schema(context_type, "validation") if context_type else None,
+                    history_turns=history_turns,
+                    rollback=rollback,
+                    cleanup=self.parts.cleanup,
+                    overtake_reviews=overtake_reviews,
+                )
+            )
+            scaling = Scaling(
+                min_instances=min_instances,
+                max_instances=max_instances,
+                runs_per_instance=runs_per_instance,
+                isolation=isolation,
+            )
+            self.scaling = checked(scaling)
+        except DefinitionError as error:
+            raise DefinitionError(f"Agent {name}: {error}") from None
+
+    async def run(self, input: str, **options: Unpack[RunOptions]) -> "Run":
+        """Returns when the run has ended, or waits for a person."""
+        session = await _shared_async()
+        return await session.call_async(session.submit(self, self.request(input, options, wait=True)))
+
+    def run_sync(self, input: str, **options: Unpack[RunOptions]) -> "Run":
+        """As `run`. Ctrl-C cancels the run."""
+        request = self.request(input, options, wait=True)
+        return _shared().submit_interruptibly(self, request)
+
+    async def start(self, input: str, **options: Unpack[RunOptions]) -> "Run":
+        """Returns as soon as the run is durably accepted."""
+        session = await _shared_async()
+        return await session.call_async(session.submit(self, self.request(input, options)))
+
+    def start_sync(self, input: str, **options: Unpack[RunOptions]) -> "Run":
+        request = self.request(input, options)
+        return _shared().call(_shared().submit(self, request))
+
+    async def stream(self, input: str, **options: Unpack[RunOptions]) -> AsyncIterator[Json]:
+        """The run's events, with the model's text as `token` events. The last is `{"type": "result", "run": Run}`."""
+        session = await _shared_async()
+        async for event in session.iterate_async(session.stream(self, self.request(input, options, stream=True))):
+            yield event
+
+    def stream_sync(self, input: str, **options: Unpack[RunOptions]) -> Iterator[Json]:
+        request = self.request(input, options, stream=True)
+        return _shared().iterate(_shared().stream(self, request))
+
+    async def get(self, id: str) -> "Run":
+        session = await _shared_async()
+        return await session.call_async(session.get(self, id))
+
+    def get_sync(self, id: str) -> "Run":
+        return _shared().call(_shared().get(self, id))
+
+    async def reviews(self) -> "list[Review]":
+        """The open reviews of this agent and of the agents that it calls, oldest first."""
+        session = await _shared_async()
+        return await session.call_async(session.open_reviews(self))
+
+    def reviews_sync(self) -> "list[Review]":
+        return _shared().call(_shared().open_reviews(self))
+
+    def request(self, input: str, options: RunOptions, **how: bool) -> RunRequest:
+        return from_python(RunRequest, agent=self.name, input=input, **options, **how)
+
+    def family(self) -> "list[Agent]":
+        """Every agent that a run of this one may reach, this one last."""
+        below = [agent for child in self.parts.children.values() for agent in child.family()]
+        return [*dict.fromkeys(below), self]
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name}>"
+
+
+def _defining_file() -> Path:
+    """Which app an agent belongs to: the file that made it, or the folder of a notebook."""
+    frame: FrameType | None = sys._getframe(2)
+    file = frame.f_globals.get("__file__") if frame else None
+    return Path(file).resolve() if file and Path(file).exists() else Path.cwd() / "interactive"
+
+
+def _shared() -> "Session":
+    from heptad.session import shared
+
+    return shared()
+
+
+async def _shared_async() -> "Session":
+    from heptad.session import shared_async
+
+    return await shared_async()

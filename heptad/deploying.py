@@ -1,0 +1,138 @@
+"""Registering agents and gateways for the supervisor to run, and holding them while this process wants them."""
+
+import asyncio
+import json
+import sys
+import weakref
+from collections import defaultdict
+from importlib.metadata import version
+from pathlib import Path
+
+from heptad.agent import Agent
+from heptad.core.values import digest
+from heptad.runtime import code
+from heptad.runtime.deployment import Deployment, Target
+from heptad.runtime.process import new_owner
+from heptad.settings import Settings
+from heptad.stack.layout import write_private
+from heptad.store.store import Store
+from heptad.tools import AnyTool
+
+HOLD_MS = 8000
+_HEPTAD_VERSION = version("heptad")
+Records = dict[str, object]  # by table
+
+
+class Deployer:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._settings, self._holder = store, settings, new_owner()
+        self._targets: weakref.WeakKeyDictionary[Agent, Target] = weakref.WeakKeyDictionary()
+        self._agents: dict[str, Records] = {}
+        self._gateways: dict[str, Records] = {}
+        self._one_at_a_time = asyncio.Lock()
+
+    async def deploy(self, agent: Agent) -> Target:
+        """In a notebook any cell may have changed what the tools refer to, so there they are packed every time."""
+        if agent in self._targets and agent.origin.name != "interactive":
+            return self._targets[agent]
+        async with self._one_at_a_time:
+            if agent not in self._targets or agent.origin.name == "interactive":
+                if not self._agents:
+                    await self._store.check_partitions()
+                for each in agent.family():
+                    await self._register(each)
+                await self.renew()
+        return self._targets[agent]
+
+    async def hold_gateway(self, name: str, plan: object) -> None:
+        self._gateways[name] = {"gateways": plan}
+        await self._hold(name, self._gateways[name], rewrite=True)
+        await self.renew()
+
+    async def release_gateway(self, name: str) -> None:
+        del self._gateways[name]
+        await self._let_go(name)
+        await self.renew()
+
+    async def renew(self, patience_s: float = 10) -> bool:
+        """Lets go of agents that no longer exist here. Returns whether a supervisor is listening."""
+        in_use = {target.deployment for target in self._targets.values()}
+        for name in self._agents.keys() - in_use:
+            del self._agents[name]
+            self._store.partitions[0].channels.unlisten(f"output:{name}", _show)
+            await self._let_go(name)
+        listening = await self._store.partitions[0].call({"op": "say", "channel": "deployed", "text": ""}, patience_s)
+        await asyncio.gather(*(self._hold(name, records) for name, records in (self._agents | self._gateways).items()))
+        return bool(listening)
+
+    async def release_all(self) -> None:
+        await asyncio.gather(*map(self._let_go, (*self._gateways, *self._agents)))
+
+    async def _register(self, agent: Agent) -> None:
+        groups: dict[str, list[AnyTool]] = defaultdict(list)
+        for tool in agent.parts.code.values():
+            groups[tool.executor].append(tool)
+        bundle = code.pack({name: (tools, agent.context_type) for name, tools in groups.items()})
+        environment = code.app_environment()
+        app = self._settings.app or f"{agent.origin.stem}-{digest(str(agent.origin))[:8]}"
+        definition = await self._store.add_definition(agent.definition)
+        children = {name: self._targets[child] for name, child in agent.parts.children.items()}
+        keys = {model.spec.base_url: key for model in agent.models if (key := model.key())}
+        name = digest(
+            (
+                app,
+                definition,
+                bundle,
+                ascii(sorted(environment.items())),
+                children,
+                keys,
+                agent.scaling,
+                _HEPTAD_VERSION,
+            )
+        )[:12]
+        target = Target(
+            app=app,
+            agent=agent.name,
+            pool=digest((app, agent.name))[:12],
+            deployment=name,
+            definition=definition,
+            context_schema=agent.definition.context_schema,
+        )
+        deployment = Deployment(
+            target=target,
+            scaling=agent.scaling,
+            executor_of={
+                each.name: tool.executor for tool in agent.parts.code.values() for each in (tool, *tool.hooks)
+            },
+            executors={name: tools[0].serving for name, tools in groups.items()},
+            children=children,
+            model_keys=keys,
+            environment=str(self._settings.home / "environments" / f"{name}.json"),
+        )
+        if name not in self._agents:
+            Path(deployment.environment).parent.mkdir(mode=0o700, exist_ok=True)
+            write_private(Path(deployment.environment), json.dumps(environment))
+            records: Records = {"code": bundle, "deployments": deployment}
+            await self._hold(name, records)
+            self._agents[name] = records
+            self._store.partitions[0].channels.listen(f"output:{name}", _show)
+        self._targets[agent] = target
+        await self._store.everywhere({"op": "put", "table": "latest", "key": target.pool, "value": name})
+
+    async def _hold(self, name: str, records: Records, rewrite: bool = False) -> None:
+        """The hold comes first, so that the supervisor cannot forget the records as they are written."""
+        op = {"op": "hold", "key": name, "holder": self._holder, "lease_ms": HOLD_MS, "table": list(records)[-1]}
+        if not all(await self._store.everywhere(op)) or rewrite:
+            for table, record in records.items():
+                await self._store.put(table, name, record)
+
+    async def _let_go(self, name: str) -> None:
+        await self._store.everywhere(
+            {"op": "hold", "key": name, "holder": self._holder, "lease_ms": 0, "table": "code"}
+        )
+
+
+def _show(printed: bytes) -> None:
+    if printed:
+        sys.stderr.write(printed.decode())
+        sys.stderr.flush()

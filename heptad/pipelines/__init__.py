@@ -1,0 +1,1 @@
+"""Work that runs as a job: load tests and replays."""

@@ -1,0 +1,1 @@
+"""What the actors and their clients do, as plain classes that need no Ray."""

@@ -1,0 +1,51 @@
+"""A new run that takes over another's journal up to some turn, and goes on from there with today's agent."""
+
+import msgspec
+
+from heptad.core import events as e
+from heptad.core.fold import fold
+from heptad.core.view import RunView
+from heptad.errors import BadRequest
+from heptad.runtime.admission import new_id
+from heptad.runtime.deployment import Target
+from heptad.runtime.process import now_ms
+from heptad.runtime.requests import ForkRequest, check_context
+from heptad.runtime.runs import Runs
+
+
+def turn_position(journal: list[e.Event], turn: int) -> int:
+    """Where the model was asked for its `turn`th reply, counting from 1."""
+    asks = [
+        at for at, event in enumerate(journal) if isinstance(event, e.Asked) and (event.model, event.attempt) == (0, 1)
+    ]
+    if not 1 <= turn <= len(asks):
+        raise BadRequest(f"There is no turn {turn}: this run has {len(asks)}.")
+    return asks[turn - 1]
+
+
+async def fork(runs: Runs, tenant: str, original: str, target: Target, request: ForkRequest) -> RunView:
+    """The fork reads the original's conversation and adds nothing to it. Each of its effects needs an approval."""
+    journal = await runs.journal(tenant, original)
+    position, first = turn_position(journal, request.turn), fold(journal)
+    check_context(target, first.request.context)
+    definition = await runs.store.definition(target.definition)
+    if request.instructions is not None:
+        definition = msgspec.structs.replace(definition, instructions=request.instructions)
+    # Any of them might repeat a write of the original's, under another name or with other arguments.
+    guarded = tuple(
+        c.name for c in definition.contracts if c.offered and (c.effect != "read" or c.served_by == "agent")
+    )
+    admitted = msgspec.structs.replace(
+        first.request,
+        at=now_ms(),
+        id=request.id or new_id(),
+        app=target.app,
+        agent=target.agent,
+        definition=await runs.store.add_definition(definition),
+        parent=None,
+        origin=e.Origin(original, position),
+        guarded=guarded,
+    )
+    asked = (original, position, target.agent, request.instructions)
+    await runs.admission.admit_journal([admitted, *journal[1 : position + 1]], target, asked, request.id is not None)
+    return await (runs.wait if request.wait else runs.get)(tenant, admitted.id)

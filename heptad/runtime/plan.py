@@ -1,0 +1,65 @@
+"""Which actors should exist, given what is wanted and how busy they are. There is no I/O here."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from heptad.runtime.deployment import Deployment
+
+EAGER_EXECUTORS = 4  # an agent with more starts each on first use, and retires it when idle
+
+
+class Slot(NamedTuple):
+    """An actor's job. As text it is the actor's name in the Ray dashboard."""
+
+    role: Literal["archiver", "gateway", "instance", "isolated", "alone", "executor"]
+    label: str = ""
+    owner: str = ""  # its deployment or gateway
+    number: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.role}:{self.label}@{self.owner}#{self.number}" if self.owner else self.role
+
+    @classmethod
+    def named(cls, name: str) -> "Slot":
+        role, _, rest = name.partition(":")
+        label, _, rest = rest.rpartition("@")
+        owner, _, number = rest.partition("#")
+        return cls(role, label, owner, int(number or 0))  # type: ignore[arg-type]
+
+
+class Demand(NamedTuple):
+    queued_alone: int
+    loads: Mapping[Slot, int]  # of the deployment's instances that can still take or have runs
+    executors_in_use: frozenset[str]
+
+
+def instances_needed(deployment: Deployment, runs: int, cpus: int) -> int:
+    scaling = deployment.scaling
+    most = scaling.max_instances or max(scaling.min_instances, cpus)
+    per_instance = 1 if scaling.isolation == "run" else scaling.runs_per_instance
+    return max(scaling.min_instances, min(most, math.ceil(runs / per_instance)))
+
+
+def executor_slots(deployment: Deployment, name: str) -> list[Slot]:
+    target = deployment.target
+    return [
+        Slot("executor", f"{target.agent}/{name}", target.deployment, n)
+        for n in range(deployment.executors[name].replicas)
+    ]
+
+
+def slots(deployment: Deployment, demand: Demand, instances: int, first_free: int) -> Iterator[Slot]:
+    """Busier instances are kept before idle ones. One that runs a single run is never reused, and nor is its number."""
+    target = deployment.target
+    role = "isolated" if deployment.scaling.isolation == "run" else "instance"
+    for kind, count in ((role, instances), ("alone", min(demand.queued_alone, 1))):
+        existing = sorted((slot for slot in demand.loads if slot.role == kind), key=lambda slot: -demand.loads[slot])
+        if kind != "instance":
+            count = max(count, sum(demand.loads[slot] > 0 for slot in existing))
+        yield from existing[:count]
+        for number in range(first_free, first_free + count - len(existing)):
+            yield Slot(kind, target.agent, target.deployment, number)  # type: ignore[arg-type]
+    for name in deployment.executors:
+        if len(deployment.executors) <= EAGER_EXECUTORS or name in demand.executors_in_use:
+            yield from executor_slots(deployment, name)

@@ -1,0 +1,179 @@
+"""Everything that a caller does with runs, whichever interface it came through."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing, suppress
+
+import msgspec
+
+from heptad.core import events as e
+from heptad.core.fold import apply, fold
+from heptad.core.stops import ENDED, stop
+from heptad.core.values import Json
+from heptad.core.view import RunView, run_view, shown_event
+from heptad.errors import NotFound, Unavailable
+from heptad.runtime.admission import Admission, new_id
+from heptad.runtime.deployment import Target
+from heptad.runtime.requests import RunRequest
+from heptad.runtime.waiting import Watch
+from heptad.store import codec
+from heptad.store.store import Store, run_key
+
+_FOLLOW_EVERY_S = 1.0
+_views = msgspec.json.Decoder(RunView)
+
+
+class Runs:
+    def __init__(self, store: Store, max_queued_runs: int) -> None:
+        self.store = store
+        self.admission = Admission(store, max_queued_runs)
+        self._watch = Watch(store)
+
+    async def submit(self, tenant: str, target: Target, request: RunRequest, run: str | None = None) -> RunView:
+        """Returns once the run is durable; with `request.wait`, once it has ended or needs a person."""
+        run = request.id or run or new_id()
+        if not request.wait:
+            run, _ = await self.admission.admit(tenant, target, request, run)
+            return await self.get(tenant, run)
+        key = run_key(tenant, run)
+        signal = self._watch.expect(key)
+        try:
+            run, under_way = await self.admission.admit(tenant, target, request, run)
+            if under_way and (view := await signal):
+                return _views.decode(view)
+        finally:
+            self._watch.forget(key, signal)
+        return await self.wait(tenant, run)
+
+    async def wait(self, tenant: str, run: str) -> RunView:
+        key = run_key(tenant, run)
+        while True:
+            signal = self._watch.expect(key)
+            try:
+                view = await self.get(tenant, run)
+                if view.status in ENDED or view.status == "waiting" or view.blocked_by:
+                    return view
+                if ended := await signal:
+                    return _views.decode(ended)
+            except Unavailable:
+                await asyncio.sleep(_FOLLOW_EVERY_S)  # the run is accepted, and goes on when the servers are back
+            finally:
+                self._watch.forget(key, signal)
+
+    async def get(self, tenant: str, run: str) -> RunView:
+        lines, blocker, _ = await self._read(tenant, run, 0)
+        view = run_view(fold(await codec.load_events(self.store.blobs, tenant, lines)))
+        if blocker:
+            return msgspec.structs.replace(view, blocked_by=blocker.partition(":")[2])
+        # A decision is in the store a moment before it is in the journal.
+        asking = [self.store.find({"op": "review", "id": run_key(tenant, review.id)}) for review in view.reviews]
+        undecided = tuple(
+            review for review, found in zip(view.reviews, await asyncio.gather(*asking), strict=True) if found
+        )
+        if undecided == view.reviews:
+            return view
+        return msgspec.structs.replace(view, reviews=undecided, status=view.status if view.stop else "running")
+
+    async def journal(self, tenant: str, run: str) -> list[e.Event]:
+        """With real values, so not for showing."""
+        return await codec.load_events(self.store.blobs, tenant, (await self._read(tenant, run, 0))[0])
+
+    async def cancel(self, tenant: str, run: str, force: bool = False, wait: bool = False) -> RunView:
+        """A run that has ended is left as it is. With `force`, nothing is undone or cleaned up."""
+        letter = codec.encode(e.Stopping(0, stop("cancelled", "The caller cancelled the run."), force))
+        await self.store.find({"op": "post", "run": run_key(tenant, run), "event": letter, "urgent": True})
+        if wait:  # until the owner has read it, a run that was waiting would still seem to be
+            async with aclosing(self.events(tenant, run)) as events:
+                async for event in events:
+                    if event["type"] == "stopping" and event.get("force", False) >= force:
+                        break
+        return await (self.wait if wait else self.get)(tenant, run)
+
+    async def events(
+        self, tenant: str, run: str, after: int = -1, characters: int = 0, until_waiting: bool = False
+    ) -> AsyncGenerator[Json, None]:
+        """Masked events past position `after`, until the run ends, with `token` events for a run that streams.
+
+        `characters` is how much of the reply under way the caller has had already.
+        """
+        poked = asyncio.Event()
+        channel, listener = f"feed:{run_key(tenant, run)}", lambda _: poked.set()
+        for partition in self.store.partitions:
+            partition.channels.listen(channel, listener)
+        state, offset = None, 0
+        try:
+            while True:
+                poked.clear()
+                lines, _, draft = await self._read(tenant, run, offset)
+                offset += len(lines.encode())
+                for event in await codec.load_events(self.store.blobs, tenant, lines):
+                    if state is None:
+                        state = fold([event])
+                    else:
+                        streamed = isinstance(event, e.Replied) and state.request.stream and state.version > after
+                        if streamed and (text := (event.reply.message.get("content") or "")[characters:]):  # type: ignore[attr-defined]
+                            yield _token(after, characters, text)
+                        apply(state, event)
+                    if state.version - 1 > after:
+                        after, characters = state.version - 1, 0
+                        yield shown_event(after, event, state.began.sensitive if state.began else ())
+                assert state is not None
+                if state.stop or (until_waiting and state.status == "waiting" and await self._waits(tenant, run)):
+                    return
+                call, _, text = (draft or "0 ").partition(" ")
+                if int(call) in state.pending and len(text) > characters:
+                    yield _token(after, characters, text[characters:])
+                    characters = len(text)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(poked.wait(), _FOLLOW_EVERY_S)
+        finally:
+            for partition in self.store.partitions:
+                partition.channels.unlisten(channel, listener)
+
+    async def latest(
+        self, tenant: str, most: int, status: str | None = None, agent: str | None = None
+    ) -> list[RunView]:
+        """Newest first, from Redis and the archive together."""
+        views: dict[str, RunView] = {}
+        for partition in self.store.partitions:
+            op = {"op": "list_live", "tenant": tenant, "most": most, "status": status, "agent": agent}
+            keys = await partition.call(op)
+            views |= {v.id: v for v in await asyncio.gather(*(self.get(tenant, key.partition(":")[2]) for key in keys))}
+        if status is None or status in ENDED:
+            sql = (
+                "SELECT journal FROM heptad.runs WHERE tenant = %(tenant)s"
+                " AND (%(status)s::text IS NULL OR status = %(status)s)"
+                " AND (%(agent)s::text IS NULL OR agent = %(agent)s) ORDER BY created_at DESC LIMIT %(most)s"
+            )
+            filters = {"tenant": tenant, "status": status, "agent": agent, "most": most}
+            for (journal,) in await self.store.archive.query(sql, filters):
+                view = run_view(fold(await codec.load_events(self.store.blobs, tenant, journal.decode())))
+                views.setdefault(view.id, view)
+        matching = (view for view in views.values() if status in (None, view.status))
+        return sorted(matching, key=lambda view: view.created_at, reverse=True)[:most]
+
+    async def check_served(self, targets: Iterable[Target]) -> None:
+        for target in targets:
+            if not all(await self.store.everywhere({"op": "served", "deployment": target.deployment}, patience_s=1)):
+                raise Unavailable(f"No instance of {target.agent} is up yet.")
+
+    def close(self) -> None:
+        self._watch.close()
+
+    async def _waits(self, tenant: str, run: str) -> bool:
+        return (await self.get(tenant, run)).status == "waiting"
+
+    async def _read(self, tenant: str, run: str, offset: int) -> tuple[str, str | None, str | None]:
+        """The journal from a byte offset, the run that blocks this one, and its draft."""
+        if found := await self.store.find({"op": "read", "run": run_key(tenant, run), "offset": offset}):
+            lines, blocker, draft = found[1]
+            return lines, blocker, draft
+        if run.isprintable():
+            sql = "SELECT journal FROM heptad.runs WHERE tenant = %s AND id = %s"
+            for (journal,) in await self.store.archive.query(sql, [tenant, run]):
+                return journal[offset:].decode(), None, None
+        raise NotFound(f"There is no run {run[:200]!r}. `heptad runs` lists the latest.")
+
+
+def _token(after: int, offset: int, text: str) -> Json:
+    return {"type": "token", "position": after, "offset": offset, "text": text}

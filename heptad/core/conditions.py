@@ -1,25 +1,44 @@
 """The one expression language: CEL, which has no side effects and a budget of 10,000 iterations."""
 
+import re
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 from cel_expr_python import cel
 
-from heptad.core.values import Json
+from heptad.core.values import Json, as_text
 from heptad.errors import DefinitionError
 
-BEFORE_CALL = ("tool", "args", "user", "context", "results")
+OF_RUN = ("user", "context", "goal", "today", "role", "results", "calls", "steps", "findings")
+BEFORE_CALL = (*OF_RUN, "tool", "args")
 AFTER_CALL = (*BEFORE_CALL, "result", "error", "attempt")
+
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+_TEXT = re.compile(_QUOTED)
+_INDEX = re.compile(r"""(?<=\w)\[(['"])(\w+)\1\]""")
+_PATH = re.compile(r"(?<![\w.])[A-Za-z_]\w*+(?:\.\w++(?!\())*")  # a name before a bracket is a method, not a field
+_PLACEHOLDER = re.compile(rf"""\$\{{((?:[^{{}}'"]|{_QUOTED}|\{{(?:[^{{}}'"]|{_QUOTED})*+\}})++)\}}""")
+
+
+@lru_cache(maxsize=4096)
+def _program(source: str, names: tuple[str, ...]) -> Any:
+    try:
+        return _environment(names).compile(source)
+    except RuntimeError as error:
+        cause = str(error).removeprefix("INVALID_ARGUMENT: ERROR: <input>:").splitlines()[0]
+        raise DefinitionError(f"Mend {source!r}: {cause}. It may use {', '.join(names)}.") from None
+
+
+@lru_cache
+def _environment(names: tuple[str, ...]) -> Any:
+    return cel.NewEnv(variables=dict.fromkeys(names, cel.Type.DYN))
 
 
 @lru_cache(maxsize=4096)
 def compiled(source: str, names: tuple[str, ...]) -> Any:
-    environment = cel.NewEnv(variables=dict.fromkeys(names, cel.Type.DYN))
-    try:
-        expression = environment.compile(source)
-    except RuntimeError as error:
-        cause = str(error).removeprefix("INVALID_ARGUMENT: ERROR: <input>:").splitlines()[0]
-        raise DefinitionError(f"Mend the condition {source!r}: {cause}. It may use {', '.join(names)}.") from None
+    expression = _program(source, names)
     if expression.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
         raise DefinitionError(f"The condition {source!r} must be true or false. Compare it with something.")
     return expression
@@ -33,3 +52,71 @@ def holds(source: str, facts: Json) -> bool | None:
     except (RuntimeError, OverflowError):
         return None
     return verdict if isinstance(verdict, bool) else None
+
+
+def value_of(source: str, facts: Json) -> Any:
+    """Raises ValueError when the expression has no value, or none that JSON can hold."""
+    try:
+        result = _program(source, tuple(facts)).eval(data=facts)
+        if result.type() == cel.Type.ERROR:
+            raise ValueError(str(result.value()).partition(": ")[2])
+        return msgspec.to_builtins(result.plain_value(), str_keys=True)
+    except (RuntimeError, OverflowError, TypeError, ValueError) as error:
+        raise ValueError(f"{source} has no value: {error}") from None
+
+
+def render(template: Any, facts: Json) -> Any:
+    """Fill in each `${...}` of some JSON data. A text that is one expression and nothing else keeps its type.
+
+    What an expression gives is never searched for more, so users' text stays text.
+    """
+    if isinstance(template, dict):
+        return {name: render(value, facts) for name, value in template.items()}
+    if isinstance(template, list | tuple):
+        return [render(value, facts) for value in template]
+    if not isinstance(template, str):
+        return template
+    parts = _PLACEHOLDER.split(template)
+    if len(parts) == 3 and not parts[0] and not parts[2]:
+        return value_of(parts[1], facts)
+    return "".join(as_text(value_of(part, facts)) if index % 2 else part for index, part in enumerate(parts))
+
+
+def expressions_in(template: Any) -> Iterator[str]:
+    if isinstance(template, str):
+        parts = _PLACEHOLDER.split(template)
+        if any("${" in text for text in parts[::2]):
+            raise DefinitionError(f"a `${{` in {template[:200]!r} is never closed")
+        yield from parts[1::2]
+    elif isinstance(template, dict | list | tuple):
+        for value in template.values() if isinstance(template, dict) else template:
+            yield from expressions_in(value)
+
+
+@lru_cache(maxsize=4096)
+def paths_named(source: str) -> tuple[tuple[str, ...], ...]:
+    """Each name in an expression with the fields read from it, such as ("results", "get_order", "status")."""
+    bare = _TEXT.sub("''", _INDEX.sub(r".\2", source))
+    return tuple(tuple(path.split(".")) for path in _PATH.findall(bare))
+
+
+def fields_named(source: str, name: str) -> set[str]:
+    return {path[1] for path in paths_named(source) if path[0] == name and len(path) > 1}
+
+
+def names(source: str, name: str) -> bool:
+    return any(path[0] == name for path in paths_named(source))
+
+
+def vet(source: str, declared: Mapping[str, Json | None], condition: bool = True) -> None:
+    """Refuse an expression that names anything but these, or a field that their JSON Schemas do not have."""
+    (compiled if condition else _program)(source, tuple(declared))
+    for name, *fields in paths_named(source):
+        schema = declared.get(name)
+        for depth, field in enumerate(fields):
+            if not isinstance(schema, dict) or "properties" not in schema or schema.get("additionalProperties"):
+                break
+            if field not in schema["properties"]:
+                owner, known = ".".join((name, *fields[:depth])), ", ".join(schema["properties"]) or "no fields"
+                raise DefinitionError(f"Mend {source!r}: there is no {owner}.{field}. {owner} has {known}.")
+            schema = schema["properties"][field]

@@ -4,6 +4,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from heptad.core.goals import Conditions, Input, Name, Preference, Risk, StatusField
+from heptad.core.plans import Playbook
+from heptad.core.roles import Role
+from heptad.core.signals import Reflection
 from heptad.core.values import Json, Record
 
 Effect = Literal["read", "idempotent", "write"]
@@ -35,6 +39,7 @@ class Contract(Record, frozen=True, kw_only=True):
     sensitive: tuple[str, ...] = ()  # names of fields, at any depth of arguments or results, masked when shown
     polling: bool = False
     precondition: str | None = None
+    consult: tuple[str, ...] = ()  # reads made afresh before each call, for its conditions to see in `results`
     approval: bool | str = False
     approval_ttl_s: float = 7 * 86400.0
     lookup: str | None = None  # this and the next three name other contracts of the definition
@@ -42,8 +47,12 @@ class Contract(Record, frozen=True, kw_only=True):
     verify: str | None = None
     fallback: str | None = None
     verify_that: str | None = None  # may also use `result`, which is the verifying read's
+    critical: bool = False  # worth reflecting on, before and after
+    expect: str | None = None  # what a good `result` looks like
+    status: StatusField | None = None
+    handoff: bool = False  # it passes the user to a person
     offered: bool = True  # hooks are contracts too, but the model never sees them
-    served_by: Literal["code", "agent", "person", "pager"] = "code"
+    served_by: Literal["code", "agent", "person", "pager", "store"] = "code"
 
 
 class ModelSpec(Record, frozen=True, kw_only=True):
@@ -71,6 +80,10 @@ class Limits(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     timeout_s: Positive = 600.0  # waiting for a person does not count
     max_reviews: Annotated[int, Meta(ge=0)] = 20
     max_depth: Count = 5  # of agents calling agents
+    max_plan_steps: Count = 7
+    max_plan_depth: Count = 5
+    max_questions: Count = 2  # for each missing input
+    max_corrections: Annotated[int, Meta(ge=0)] = 1  # further rounds for an answer that fails its checks
     max_invalid_turns: Count = 3
     max_failures: Annotated[int, Meta(ge=2)] = 3
     max_repeats: Annotated[int, Meta(ge=2)] = 3
@@ -103,3 +116,16 @@ class Definition(Record, frozen=True, kw_only=True):
     rollback: bool = False  # undo what can be undone when a run does not succeed
     cleanup: tuple[str, ...] = ()  # hooks to run when a run does not succeed
     overtake_reviews: bool = False  # a conversation goes on while one of its runs waits for staff
+    inputs: dict[Name, Input] = {}
+    timezone: str = "UTC"
+    risks: tuple[Risk, ...] = ()
+    constraints: Conditions = ()
+    preferences: dict[str, Preference] = {}
+    success: Conditions = ()
+    validators: tuple[str, ...] = ()  # hooks
+    output_schema: Json | None = None
+    role: Role | None = None
+    playbooks: tuple[Playbook, ...] = ()
+    planning: Literal["stepwise", "planned"] = "stepwise"  # for goals that no playbook covers
+    reflection: Reflection | None = None
+    reflection_model: ModelSpec | None = None

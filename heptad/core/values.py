@@ -61,11 +61,14 @@ class Reply(Record, frozen=True):
     message: Message
     finish: str = "stop"  # "length" and "content_filter" mean that it was cut off
     usage: Usage = Usage()
+    confidence: float | None = None  # the log-probability of its least likely tool choice, where the server tells
 
 
 class Prompt(Record, frozen=True):
     messages: list[Message]
     tools: list[Json]  # chat-completions function tools
+    logprobs: bool = False
+    temperature: float | None = None  # in place of the model's own
 
 
 class Stop(Record, frozen=True):

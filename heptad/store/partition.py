@@ -59,14 +59,13 @@ class Partition:
         return future
 
     async def _send(self, batch: list[_Letter]) -> None:
-        resent = 0
         while batch and not self._closed:
             try:
-                packed = await self._script([self.prefix], [msgspec.msgpack.encode([op for op, _, _ in batch]), resent])
+                packed = await self._script([self.prefix], [msgspec.msgpack.encode([op for op, _, _ in batch])])
             except (RedisError, OSError) as error:
                 if isinstance(error, ResponseError) and not _passes(error):
                     return self._answer(batch, [StackError(f"Redis refused Heptad's script: {error}")] * len(batch))
-                now, resent = time.monotonic(), 1
+                now = time.monotonic()
                 expired = [letter for letter in batch if letter[2] and letter[2] < now]
                 batch = [letter for letter in batch if not (letter[2] and letter[2] < now)]
                 self._answer(expired, [Unavailable(f"Redis cannot be reached: {error} Try again.") for _ in expired])

@@ -19,6 +19,7 @@ local function lanes(pool) return prefix .. 'lanes:' .. pool end -- set of DEPLO
 local function queue(pool, lane) return prefix .. 'queue:' .. pool .. ':' .. lane end -- sorted set
 local function instances(deployment) return prefix .. 'instances:' .. deployment end -- by expiry
 local function owned(owner) return prefix .. 'owned:' .. owner end -- hash of run to token
+local function last_claim(owner) return prefix .. 'claim:' .. owner end -- the turn of its latest claim
 local function unread(owner) return prefix .. 'unread:' .. owner end -- set of its runs that have mail
 local function live(tenant) return prefix .. 'live:' .. tenant end -- runs not yet archived, by time
 local function inbox(tenant) return prefix .. 'inbox:' .. tenant end -- open reviews, by time

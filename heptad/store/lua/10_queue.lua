@@ -1,6 +1,7 @@
 -- Queues, leases and mail: how a run gets an owner.
 
 local DEATHS_BEFORE_ALONE = 3
+local STRAGGLER_S = 1200 -- TCP may deliver a request this long after its sender gave up on it
 local URGENT = 0 -- a score below this is claimed even by an instance that is full
 
 local function push(run, pool, deployment, score)
@@ -96,13 +97,15 @@ function ops.claim(op)
   call('PEXPIRE', instances(op.deployment), op.lease_ms)
   reap()
   local taken = {}
-  if op.resent then -- the reply may be all that was lost
+  if op.turn > (tonumber(call('GET', last_claim(op.owner))) or -1) then
+    call('SET', last_claim(op.owner), op.turn, 'EX', STRAGGLER_S)
+    taken = take_fairly(op)
+  else -- a copy takes nothing more, since it may be the one whose reply nobody waits for
     local tokens = call('HGETALL', owned(op.owner))
     for i = 1, #tokens, 2 do
       if tokens[i + 1] == op.token then taken[#taken + 1] = tokens[i] end
     end
   end
-  if #taken == 0 then taken = take_fairly(op) end
   local runs, letters = {}, {}
   for i, run in ipairs(taken) do
     local read, deaths, talk = unpack(call('HMGET', header(run), 'read', 'deaths', 'conversation'))

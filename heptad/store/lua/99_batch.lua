@@ -2,7 +2,6 @@
 
 local replies = {}
 for i, op in ipairs(cmsgpack.unpack(ARGV[1])) do
-  op.resent = ARGV[2] == '1'
   local ok, reply = pcall(ops[op.op], op)
   if ok then replies[i] = reply or false else replies[i] = { error = tostring(type(reply) == 'table' and reply.err or reply) } end
 end

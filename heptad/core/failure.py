@@ -58,8 +58,8 @@ def after_lookup(state: RunState, rules: Rules, row: e.Called, found: Outcome, n
         return e.Settled(now, step.id, found, "its lookup found it done")
     if not step.outcome.error.ended or state.stopping:
         return in_doubt(step, now, "Its lookup found nothing, but it may still be under way.")
-    # Its code has stopped, yet what that code sent may still land for as long as the call was allowed to take.
-    over_at = step.started_at + int(1000 * rules.contracts[step.via].timeout_s)
+    # Its code has stopped, yet what it sent at the very end may land for as long as a call is allowed to take.
+    over_at = step.returned_at + int(1000 * rules.contracts[step.via].timeout_s)
     if row.at + row.delay_ms < over_at:
         return e.Called(now, step.id, row.tool, purpose="lookup", delay_ms=max(0, over_at - now))
     if step.attempts <= rules.contracts[step.plan.tool].retry.retries and step.outcome.error.kind == "transient":

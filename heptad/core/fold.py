@@ -66,7 +66,7 @@ def _called(state: RunState, event: e.Called) -> None:
     step = _occupy(state, event)
     if event.purpose == "run":
         step.attempts += 1
-        step.effect, step.last_call, step.started_at = event.effect, state.version, event.at + event.delay_ms
+        step.effect, step.last_call = event.effect, state.version
 
 
 def _spawned(state: RunState, event: e.Spawned) -> None:
@@ -83,7 +83,7 @@ def _returned(state: RunState, event: e.Returned) -> None:
     if row is None:
         step = state.doubts.pop(event.call)
         if step.last_call == event.call and step.phase == "busy" and step.in_doubt:
-            step.outcome = event.outcome
+            step.outcome, step.returned_at = event.outcome, event.at
         return
     assert isinstance(row, e.Called | e.Spawned)
     step = state.steps[row.step]
@@ -95,7 +95,7 @@ def _returned(state: RunState, event: e.Returned) -> None:
             state.usage += event.usage
     elif row.purpose != "run":
         return
-    step.outcome = event.outcome
+    step.outcome, step.returned_at = event.outcome, event.at
     if (error := event.outcome.error) and not error.unapplied:
         step.touched = True
         if step.in_doubt:

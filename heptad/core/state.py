@@ -23,7 +23,7 @@ class Step(msgspec.Struct):
     outcome: Outcome | None = None
     attempts: int = 0
     last_call: int = 0
-    started_at: int = 0  # of the last attempt
+    returned_at: int = 0  # when the outcome became known
     delay_ms: int = 0  # before the next one
     elapsed_at_start_ms: int = 0
     touched: bool = False  # a failed attempt may have changed something

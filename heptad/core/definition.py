@@ -116,6 +116,7 @@ class Definition(Record, frozen=True, kw_only=True):
     rollback: bool = False  # undo what can be undone when a run does not succeed
     cleanup: tuple[str, ...] = ()  # hooks to run when a run does not succeed
     overtake_reviews: bool = False  # a conversation goes on while one of its runs waits for staff
+    quotas: dict[str, int] = {}  # calls a day, as the tools' code declares them
     inputs: dict[Name, Input] = {}
     timezone: str = "UTC"
     risks: tuple[Risk, ...] = ()

@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 import msgspec
 
+from heptad.core import asides
 from heptad.core import events as e
+from heptad.core.report import reaction_to
 from heptad.core.calls import Call, model_tool
 from heptad.core.decisions import memory
 from heptad.core.decisions.tools import refused
 from heptad.core.preview import preview
 from heptad.core.rules import Rules
-from heptad.core.state import RunState, Turn
+from heptad.core.state import RunState, Step, Turn
 from heptad.core.step import decide
-from heptad.core.values import Failure, Outcome, Prompt, as_text
+from heptad.core.values import Failure, Json, Outcome, Prompt, as_text
 from heptad.core.view import open_reviews, run_view
 
 
@@ -40,7 +42,12 @@ class Driver:
 
     def begin(self, now: int, config: int, window: tuple[int, int]) -> None:
         guarded = self.history[-1].guarded if self.history else ()
-        self.feed(e.Began(now, config, window, guarded, self.rules.sensitive))
+        standing = None
+        if role := self.rules.definition.role:
+            earlier = (turn.standing for turn in reversed(self.history) if turn.standing)
+            standing = role.locate(next((each for each in earlier if each.role == role.name), None))
+        reaction = reaction_to(self.history[-1], self.state.request.input) if self.history else None
+        self.feed(e.Began(now, config, window, guarded, self.rules.sensitive, standing, reaction))
 
     def take_unsaved(self) -> Unsaved:
         events, self.unsaved = self.unsaved, []
@@ -74,25 +81,24 @@ class Driver:
             return refused("contract_changed", f"{row.tool} has changed: {change.why}.")
         return None
 
-    def prompt(self) -> Prompt:
-        return memory.prompt(self.state, self.rules, self.history)
+    def prompt(self, row: e.Asked) -> Prompt:
+        usual = memory.prompt(self.state, self.rules, self.history, row)
+        return usual if row.purpose == "step" else asides.prompt(self.state, self.rules, row, usual)
 
     def call(self, position: int, row: e.Asked | e.Called) -> Call:
         """The message for an executor, which also serves a model that is Python code."""
         state, request = self.state, self.state.request
         if isinstance(row, e.Asked):
-            tool, arguments, key, ref, result = model_tool(row.model), msgspec.to_builtins(self.prompt()), "", "", None
+            prompt = self.prompt(row)
+            tool, arguments = model_tool(row.model), {"messages": prompt.messages, "tools": prompt.tools}
+            key, ref, result, fresh = "", "", None, False
         else:
             step = state.steps[row.step]
             about = state.steps[step.plan.about] if step.plan.about else step
-            tool, arguments, key, ref = row.tool, step.arguments, state.key(about), step.ref
+            tool, key, ref = row.tool, state.key(about), step.ref
+            arguments = self._read_arguments(step, tool) if row.purpose in ("verify", "consult") else step.arguments
             result = about.outcome.value if about is not step and about.outcome else None
-            if row.purpose == "verify":
-                given = step.outcome.value if step.outcome else None
-                known = {**given, **arguments} if isinstance(given, dict) else arguments
-                wanted = self.rules.contracts[tool].input_schema.get("properties", {})
-                arguments = {name: known[name] for name in wanted if name in known}
-        fresh = request.fresh or (isinstance(row, e.Called) and (row.purpose != "run" or step.attempts > 1))
+            fresh = request.fresh or row.purpose != "run" or step.attempts > 1
         config = state.began.config if state.began else 0
         return Call(
             tool,
@@ -109,6 +115,15 @@ class Driver:
             fresh,
             config,
         )
+
+    def _read_arguments(self, step: Step, read: str) -> Json:
+        """By name: from the step's arguments, else its result or what it has consulted, else the role's variables."""
+        known = dict(self.state.standing.variables) if self.state.standing else {}
+        for outcome in (*step.consulted.values(), step.outcome):
+            if outcome and isinstance(outcome.value, dict):
+                known |= outcome.value
+        known |= step.arguments
+        return {name: known[name] for name in self.rules.contracts[read].input_schema.get("properties", ()) if name in known}
 
     def report_to_parent(self, now: int) -> e.Returned | e.ChildWaiting:
         state, parent = self.state, self.state.request.parent

@@ -4,18 +4,26 @@ import re
 from typing import Any, Literal
 
 from heptad.core.definition import Effect
+from heptad.core.goals import Checks, Goal
+from heptad.core.plans import PlanStep
+from heptad.core.roles import Standing
+from heptad.core.signals import Signal
 from heptad.core.values import Failure, Json, Outcome, Record, Reply, Stop, Usage
 
 JOURNAL_FORMAT = 1
 
-ReviewKind = Literal["approval", "input", "uncertain", "escalation", "contract"]
+ReviewKind = Literal["approval", "input", "uncertain", "escalation", "contract", "lesson", "outcome", "frozen"]
 DECISIONS: dict[ReviewKind, tuple[str, ...]] = {
     "approval": ("approve", "reject"),
     "input": ("answer", "reject"),
     "uncertain": ("done", "not_done", "reject"),
     "escalation": ("approve", "reject"),
     "contract": ("approve", "reject"),
+    "lesson": ("approve", "reject"),
+    "outcome": ("approve", "reject"),
+    "frozen": ("approve",),
 }
+Point = Literal["before", "after", "end"]
 
 
 class Parent(Record, frozen=True):
@@ -34,6 +42,13 @@ class Origin(Record, frozen=True):
 
     run: str
     position: int
+
+
+class Notice(Record, frozen=True):
+    """A question about the agent itself. Reviews belong to runs, so it gets a run that does nothing else."""
+
+    kind: ReviewKind
+    question: str
 
 
 class Review(Record, frozen=True, kw_only=True, omit_defaults=False):
@@ -76,6 +91,9 @@ class Admitted(Event, frozen=True, kw_only=True):
     priority: int = 0
     stream: bool = False
     fresh: bool = False
+    goal: Goal | None = None
+    timezone: str | None = None
+    notice: Notice | None = None
     parent: Parent | None = None
     origin: Origin | None = None
     guarded: tuple[str, ...] = ()  # tools that need a person's approval, lest they repeat an earlier write
@@ -86,6 +104,8 @@ class Began(Event, frozen=True):
     history: tuple[int, int] = (0, 0)  # the range of the conversation's turns that the model sees
     guarded: tuple[str, ...] = ()
     sensitive: tuple[str, ...] = ()
+    standing: Standing | None = None
+    reaction: Literal["thanks", "repeat"] | None = None  # what this message says of the turn before it
 
 
 class Resumed(Event, frozen=True):
@@ -99,13 +119,19 @@ class Asked(Event, frozen=True):
     model: int = 0
     attempt: int = 1
     delay_ms: int = 0
+    purpose: Literal["step", "parse", "plan", "reflect"] = "step"  # only `step` replies join the conversation
+    point: Point | None = None  # this and the next two say what is reflected on, and why
+    step: int = 0
+    cause: str = ""
+    faults: tuple[str, ...] = ()  # of the earlier replies to this question
+    temperature: float | None = None
 
 
 class Called(Event, frozen=True):
     step: int
     tool: str
     effect: Effect = "read"
-    purpose: Literal["run", "lookup", "verify"] = "run"
+    purpose: Literal["run", "lookup", "verify", "consult"] = "run"
     delay_ms: int = 0
 
 
@@ -116,10 +142,11 @@ class Spawned(Event, frozen=True):
 
 
 class ReviewOpened(Event, frozen=True):
-    step: int
+    step: int  # 0 when it is about the run as a whole
     kind: ReviewKind
     question: str
     expires_at: int | None = None
+    subject: str = ""  # the input that is asked for
 
 
 Row = Asked | Called | Spawned | ReviewOpened
@@ -170,6 +197,10 @@ class Planned(Event, frozen=True):
     arguments: Json
     effect: Effect = "read"
     about: int | None = None  # set for hooks, which the model did not ask for: the step undone, or 0 for the run
+    by: Literal["model", "plan", "runtime"] = "model"
+    name: str | None = None  # of the plan's step
+    fallback: bool = False
+    handoff: bool = False
     same_as: int | None = None  # an identical step of this turn, whose outcome this one shares
     key_of: int | None = None  # an earlier step whose idempotency key this one takes over
 
@@ -198,6 +229,62 @@ class Warned(Event, frozen=True):
     message: str
 
 
+class Understood(Event, frozen=True):
+    """Some of the goal's inputs were filled in, or could not be."""
+
+    source: Literal["request", "model", "user"]
+    inputs: Json = {}
+    spans: Json = {}  # the words that each was read from
+    faults: dict[str, str] = {}
+
+
+class Assessed(Event, frozen=True):
+    """The feasibility check. With nothing `missing` it freezes the goal, and `brief` tells the model of it."""
+
+    today: str
+    missing: tuple[str, ...] = ()
+    risks: tuple[str, ...] = ()
+    brief: str = ""
+
+
+class Moved(Event, frozen=True):
+    standing: Standing
+    reason: str
+
+
+class PlanMade(Event, frozen=True):
+    steps: tuple[PlanStep, ...]
+    reason: str
+    playbook: str | None = None
+
+
+class Skipped(Event, frozen=True):
+    name: str
+    reason: str
+
+
+class Reflected(Event, frozen=True):
+    point: Point
+    step: int
+    cause: str
+    by: Literal["rule", "model"]
+    code: str = ""  # of what was found, if anything
+    signal: Signal | None = None
+    recurring: bool = False
+
+
+class Drafted(Event, frozen=True):
+    """An answer, which is not yet the run's."""
+
+    output: Any
+    by: Literal["model", "plan"] = "model"
+
+
+class Checked(Event, frozen=True):
+    checks: Checks
+    faults: tuple[str, ...] = ()
+
+
 class Stopping(Event, frozen=True):
     stop: Stop
     force: bool = False  # end without undoing or cleaning up
@@ -205,7 +292,7 @@ class Stopping(Event, frozen=True):
 
 class Stopped(Event, frozen=True):
     stop: Stop
-    output: str | None = None
+    output: Any = None
 
 
 class Tick(Event, frozen=True):
@@ -228,6 +315,14 @@ AnyEvent = (
     | Settled
     | Guarded
     | Warned
+    | Understood
+    | Assessed
+    | Moved
+    | PlanMade
+    | Skipped
+    | Reflected
+    | Drafted
+    | Checked
     | Stopping
     | Stopped
 )

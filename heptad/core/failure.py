@@ -10,26 +10,32 @@ import msgspec
 
 from heptad.core import events as e
 from heptad.core.conditions import holds
-from heptad.core.decisions.branch import ask_person
+from heptad.core.people import ask_person
 from heptad.core.decisions.tools import refused
 from heptad.core.definition import Handler, Retry
+from heptad.core.preferences import rank
 from heptad.core.rules import Rules
 from heptad.core.state import RunState, Step
 from heptad.core.stops import stop
-from heptad.core.values import Failure, Json, Outcome
+from heptad.core.values import Failure, Json, Outcome, Stop
 
 MAX_RETRY_AFTER_S = 120
 
 
-def after_model_failure(state: RunState, rules: Rules, row: e.Asked, error: Failure, now: int) -> e.Event:
-    models = rules.definition.models
-    retry = models[row.model].retry
+def after_model_failure(state: RunState, rules: Rules, row: e.Asked, error: Failure, now: int) -> e.Asked | None:
+    """The same model again, or the next in the chain, or None when there is no other."""
+    retry = rules.models[row.model].retry
     if (error.kind == "transient" or error.code == "malformed_output") and row.attempt <= retry.retries:
-        return e.Asked(now, row.model, row.attempt + 1, _backoff_ms(state, retry, row.attempt, error))
-    if row.model + 1 < len(models):
-        return e.Asked(now, row.model + 1)
+        delay_ms = _backoff_ms(state, retry, row.attempt, error)
+        return msgspec.structs.replace(row, at=now, attempt=row.attempt + 1, delay_ms=delay_ms)
+    if row.model + 1 < len(rules.definition.models):
+        return msgspec.structs.replace(row, at=now, model=row.model + 1, attempt=1, delay_ms=0)
+    return None
+
+
+def model_stop(row: e.Asked, error: Failure) -> Stop:
     reason = "invalid_output" if error.code == "malformed_output" else "model_error"
-    return e.Stopping(now, stop(reason, f"{error.message} ({error.code}; attempts: {row.attempt})"))
+    return stop(reason, f"{error.message} ({error.code}; attempts: {row.attempt})")
 
 
 def after_attempt(state: RunState, rules: Rules, step: Step, now: int) -> Iterator[e.Event]:
@@ -119,21 +125,17 @@ def matching_handler(handlers: Iterable[Handler], facts: Json) -> Handler | None
     return next((h for h in handlers if h.level in levels and holds(h.when, facts)), None)
 
 
-def facts_after_call(state: RunState, step: Step) -> Json:
-    assert step.outcome is not None
-    error = step.outcome.error and msgspec.structs.asdict(step.outcome.error)
-    return state.facts(step) | {"result": step.outcome.value, "error": error, "attempt": step.attempts}
-
-
 def _arbitrate(state: RunState, rules: Rules, step: Step, now: int) -> e.Event:
     assert step.outcome is not None
     error, contract = step.outcome.error, rules.contracts[step.via]
-    handlers = rules.handlers(step.via) if step.plan.about is None else ()
-    if handlers and (handler := matching_handler(handlers, facts_after_call(state, step))):
+    handlers = rules.handlers(step.via) if step.is_action else ()
+    if handlers and (handler := matching_handler(handlers, state.facts_after(step))):
         return _handle(state, rules, step, handler, now)
     if error is None:
         if contract.verify:
             return e.Called(now, step.id, contract.verify, purpose="verify")
+        if ranked := rank(state, rules, step):
+            return e.Settled(now, step.id, _labelled(step, ranked) or ranked, "ranked by the goal's preferences")
         return e.Settled(now, step.id, _labelled(step))
     if error.kind == "transient":
         last_attempt = step.attempts >= rules.contracts[step.plan.tool].retry.retries
@@ -179,10 +181,10 @@ def _fall_back(rules: Rules, step: Step, why: str, now: int) -> e.Retrying | Non
     return e.Retrying(now, step.id, fallback, why) if fallback and (step.effect == "read" or not step.touched) else None
 
 
-def _labelled(step: Step) -> Outcome | None:
+def _labelled(step: Step, outcome: Outcome | None = None) -> Outcome | None:
     if step.via == step.plan.tool or step.outcome is None:
         return None
-    return msgspec.structs.replace(step.outcome, degraded=f"{step.plan.tool} failed, so {step.via} answered.")
+    return msgspec.structs.replace(outcome or step.outcome, degraded=f"{step.plan.tool} failed, so {step.via} answered.")
 
 
 def _backoff_ms(state: RunState, retry: Retry, attempt: int, error: Failure | None) -> int:

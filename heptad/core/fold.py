@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from heptad.core import events as e
+from heptad.core.fold_pursuit import APPLY_PURSUIT
 from heptad.core.state import RunState, Step
-from heptad.core.transcript import annotated, assistant_message, tool_message
+from heptad.core.transcript import annotated, assistant_message, exchange, tell
 from heptad.errors import StackError
 
 
@@ -31,28 +32,40 @@ def apply(state: RunState, event: e.Event) -> None:
 def _began(state: RunState, event: e.Began) -> None:
     state.began = event
     state.guarded.update(event.guarded)
+    state.standing = event.standing
 
 
 def _asked(state: RunState, event: e.Asked) -> None:
     state.pending[state.version] = event
+    if event.point == "before":
+        state.steps[event.step].phase = "busy"
+    if event.purpose == "step" and state.pursued and state.pursued.advice:
+        tell(state, " ".join(state.pursued.advice))
+        state.pursued.advice = []
 
 
 def _replied(state: RunState, event: e.Replied) -> None:
-    del state.pending[event.call]
+    row = state.pending.pop(event.call)
+    state.usage += event.reply.usage
+    if isinstance(row, e.Asked) and row.purpose != "step":
+        return
+    if event.reply.confidence is not None:
+        state.pursuit.confidences.append(event.reply.confidence)
     message = assistant_message(state, event.reply.message)
     state.messages.append(message)
     state.refs = [call["id"] for call in reversed(message.get("tool_calls", ()))]
     state.turns.append([])
-    state.usage += event.reply.usage
 
 
 def _planned(state: RunState, event: e.Planned) -> None:
-    asked_by_model = event.about is None
-    ref = state.refs.pop() if asked_by_model else ""
+    asked_by_model = event.by == "model" and event.about is None
+    ref = state.refs.pop() if asked_by_model else f"plan_{state.version}"
     step = state.steps[state.version] = Step(state.version, event, event.arguments, event.tool, event.effect, ref)
     state.open_steps.append(step)
     if asked_by_model:
         state.turns[-1].append(step)
+    elif event.name:
+        state.pursuit.named[event.name] = step
 
 
 def _occupy(state: RunState, row: e.Called | e.Spawned | e.ReviewOpened) -> Step:
@@ -74,8 +87,13 @@ def _spawned(state: RunState, event: e.Spawned) -> None:
 
 
 def _review_opened(state: RunState, event: e.ReviewOpened) -> None:
-    _occupy(state, event)
     state.reviews_opened += 1
+    if event.step:
+        _occupy(state, event)
+    else:
+        state.pending[state.version] = event
+    if event.subject:
+        state.pursuit.questions.append(event.subject)
 
 
 def _returned(state: RunState, event: e.Returned) -> None:
@@ -93,9 +111,12 @@ def _returned(state: RunState, event: e.Returned) -> None:
         state.guarded.update(event.guarded)
         if event.usage:
             state.usage += event.usage
+    elif row.purpose == "consult":
+        step.phase, step.consulted[row.tool] = "ready", event.outcome
+        return
     elif row.purpose != "run":
         return
-    step.outcome, step.returned_at = event.outcome, event.at
+    step.outcome, step.returned_at, step.took_ms = event.outcome, event.at, event.at - row.at
     if (error := event.outcome.error) and not error.unapplied:
         step.touched = True
         if step.in_doubt:
@@ -105,9 +126,11 @@ def _returned(state: RunState, event: e.Returned) -> None:
 def _reviewed(state: RunState, event: e.Reviewed) -> None:
     row = state.pending.pop(event.call)
     assert isinstance(row, e.ReviewOpened)
-    step = state.steps[row.step]
-    if event.decision == "approve":
-        step.phase, step.passed = "ready", (*step.passed, row.kind)
+    if row.kind == "outcome" and event.decision != "expired":
+        state.reviewed_outcome = event.decision == "approve"
+    elif event.decision == "approve" and row.step:
+        step = state.steps[row.step]
+        step.phase, step.passed, step.consulted = "ready", (*step.passed, row.kind), {}
         if event.arguments is not None:
             step.arguments = event.arguments
 
@@ -129,6 +152,7 @@ def _retrying(state: RunState, event: e.Retrying) -> None:
     if event.tool != step.via:
         step.passed = ()  # an approval is for one tool
     step.phase, step.via, step.delay_ms, step.outcome = "ready", event.tool, event.delay_ms, None
+    step.consulted = {}
 
 
 def _settled(state: RunState, event: e.Settled) -> None:
@@ -141,7 +165,7 @@ def _settled(state: RunState, event: e.Settled) -> None:
 
 
 def _close_steps(state: RunState) -> None:
-    state.messages.extend(tool_message(step) for step in state.open_steps if step.plan.about is None)
+    state.messages += exchange(state.open_steps)
     state.open_steps = []
 
 
@@ -151,11 +175,7 @@ def _guarded(state: RunState, event: e.Guarded) -> None:
 
 def _warned(state: RunState, event: e.Warned) -> None:
     state.warnings.add((event.fuse, event.subject))
-    last = state.messages[-1]
-    if last["role"] == "assistant":
-        state.messages.append({"role": "user", "content": annotated("", event.message)})
-    else:  # some chat templates accept only the assistant after a tool
-        state.messages[-1] = {**last, "content": annotated(last["content"], event.message)}
+    tell(state, event.message)
 
 
 def _stopping(state: RunState, event: e.Stopping) -> None:
@@ -189,4 +209,5 @@ _APPLY: dict[type[e.Event], Callable[[RunState, Any], None]] = {
     e.Warned: _warned,
     e.Stopping: _stopping,
     e.Stopped: _stopped,
+    **APPLY_PURSUIT,
 }

@@ -36,6 +36,11 @@ class Role(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def allows(self, state: str, tool: str) -> bool:
         return _matches(tool, self.states[state].allowed) and not self.forbids(state, tool)
 
+    def locate(self, standing: "Standing | None") -> "Standing":
+        """A standing in another role, or in a state that this version lacks, counts for nothing."""
+        known = standing and standing.role == self.name and standing.state in self.states
+        return standing if standing and known else Standing(self.name, self.initial)
+
     @property
     def variables(self) -> set[str]:
         return {"state", *(name for state in self.states.values() for move in state.transitions for name in move.set)}

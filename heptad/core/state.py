@@ -1,11 +1,14 @@
 """A run's state. Only `fold.apply` changes it."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
+from heptad.core.dates import local_date
 from heptad.core.definition import Effect
+from heptad.core.events import Assessed, Checked, Drafted, PlanMade, Reflected, Understood
 from heptad.core.events import Admitted, Asked, Began, Called, Planned, Review, ReviewOpened, Row, Stopping
+from heptad.core.roles import Standing
 from heptad.core.stops import REASONS, Status
 from heptad.core.values import Json, Message, Outcome, Record, Stop, Usage
 
@@ -25,9 +28,17 @@ class Step(msgspec.Struct):
     last_call: int = 0
     returned_at: int = 0  # when the outcome became known
     delay_ms: int = 0  # before the next one
+    took_ms: int = 0
     elapsed_at_start_ms: int = 0
     touched: bool = False  # a failed attempt may have changed something
     passed: tuple[str, ...] = ()  # the kinds of review at which a person let it through
+    consulted: dict[str, Outcome] = {}  # for the attempt to come
+    considered: Reflected | None = None  # before it ran
+
+    @property
+    def is_action(self) -> bool:
+        """Asked for by the model or a plan, as opposed to a hook or a check."""
+        return self.plan.by != "runtime" and self.plan.about is None
 
     @property
     def error_code(self) -> str | None:
@@ -48,6 +59,36 @@ class Turn(Record, frozen=True):
 
     messages: list[Message]
     guarded: tuple[str, ...] = ()
+    standing: Standing | None = None
+
+
+class Pursuit(msgspec.Struct):
+    """What only runs with a goal, a plan, checks or reflection need. It is made on first use."""
+
+    inputs: Json = {}
+    readings: list[Understood] = []
+    questions: list[str] = []  # the inputs that the user was asked for
+    assessment: Assessed | None = None
+    plans: list[PlanMade] = []
+    needs: dict[str, set[str]] = {}  # of the current plan's steps
+    named: dict[str, Step] = {}
+    skipped: set[str] = set()
+    doubted: bool = False  # a finding has recurred under the current plan
+    findings: list[Reflected] = []
+    advice: list[str] = []  # for the model's next turn
+    draft: Drafted | None = None
+    draft_at: int = 0
+    checked_at: int = 0
+    verdicts: list[Checked] = []
+    confidences: list[float] = []
+
+    @property
+    def frozen(self) -> bool:
+        return self.assessment is not None and not self.assessment.missing
+
+    def step_results(self) -> Json:
+        done = {name: s.outcome.value for name, s in self.named.items() if s.outcome and s.phase == "settled" and s.succeeded}
+        return done | dict.fromkeys(self.skipped)
 
 
 class RunState(msgspec.Struct):
@@ -71,8 +112,17 @@ class RunState(msgspec.Struct):
     truncated: bool = False  # the model has seen only part of some result
     stopping: Stopping | None = None
     stop: Stop | None = None
-    output: str | None = None
+    output: Any = None
     ended_at: int | None = None
+    standing: Standing | None = None
+    reviewed_outcome: bool | None = None
+    pursued: Pursuit | None = None
+
+    @property
+    def pursuit(self) -> Pursuit:
+        if self.pursued is None:
+            self.pursued = Pursuit()
+        return self.pursued
 
     @property
     def working(self) -> bool:
@@ -92,16 +142,31 @@ class RunState(msgspec.Struct):
     def key(self, step: Step) -> str:
         return f"{self.request.tenant}:{self.request.id}:{step.plan.key_of or step.id}"
 
-    def facts(self, step: Step) -> Json:
-        """What a condition can see before a call."""
-        results = {
-            s.plan.tool: s.outcome.value for s in self.steps.values() if s.outcome and s.succeeded and s is not step
-        }
-        request = self.request
-        return {
-            "tool": step.via,
-            "args": step.arguments,
+    def facts(self, step: Step | None = None) -> Json:
+        """What a condition can see: of the run, and with `step` also of the call that is about to be made."""
+        pursuit, request, standing = self.pursued or Pursuit(), self.request, self.standing
+        calls = [
+            {"tool": each.plan.tool, "args": each.arguments, "result": each.outcome.value}
+            for each in self.steps.values()
+            if each.outcome and each.succeeded and each.is_action and each is not step
+        ]
+        facts: Json = {
             "user": request.user,
             "context": request.context or {},
-            "results": results,
+            "goal": pursuit.inputs,
+            "today": pursuit.assessment.today if pursuit.assessment else local_date(request.at, request.timezone or "UTC").isoformat(),
+            "role": standing.variables | {"state": standing.state} if standing else {},
+            "results": {call["tool"]: call["result"] for call in calls},
+            "calls": calls,
+            "steps": pursuit.step_results(),
+            "findings": [finding.code for finding in pursuit.findings if finding.code],
         }
+        if step:
+            facts["results"] |= {tool: outcome.value for tool, outcome in step.consulted.items()}
+            facts |= {"tool": step.via, "args": step.arguments}
+        return facts
+
+    def facts_after(self, step: Step) -> Json:
+        assert step.outcome is not None
+        error = step.outcome.error and msgspec.structs.asdict(step.outcome.error)
+        return self.facts(step) | {"result": step.outcome.value, "error": error, "attempt": step.attempts}

@@ -13,6 +13,7 @@ REASONS: dict[str, tuple[str, Status]] = {
     "superseded": ("HC-002", "cancelled"),
     "rejected": ("HC-003", "cancelled"),
     "timeout": ("TC-001", "failed"),
+    "constraint_violated": ("TC-002", "failed"),
     "turn_limit": ("TC-003", "failed"),
     "call_limit": ("TC-004", "failed"),
     "token_budget": ("TC-005", "failed"),
@@ -22,9 +23,14 @@ REASONS: dict[str, tuple[str, Status]] = {
     "unknown_tool": ("FC-002", "failed"),
     "no_progress": ("FC-003", "failed"),
     "repeated_failure": ("FC-004", "failed"),
+    "missing_input": ("EC-001", "failed"),
     "model_error": ("EC-002", "failed"),
     "tool_error": ("EC-003", "failed"),
     "crashed_owner": ("EC-004", "failed"),
+    "missing_verdict": ("EC-005", "failed"),
+    "unverified": ("EC-006", "failed"),
+    "plan_failed": ("EC-007", "failed"),
+    "infeasible": ("EC-008", "failed"),
     "internal_error": ("EC-099", "failed"),
 }
 

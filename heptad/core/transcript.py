@@ -48,8 +48,23 @@ def assistant_message(state: RunState, reply: Message) -> Message:
     return {**reply, "tool_calls": calls}
 
 
-def tool_message(step: Step) -> Message:
-    return {"role": "tool", "tool_call_id": step.ref, "content": _content(step)}
+def exchange(steps: list[Step]) -> list[Message]:
+    """The results of some settled steps. A plan's steps had no reply that asked for them, so they are given one."""
+    results = [{"role": "tool", "tool_call_id": step.ref, "content": _content(step)} for step in steps if step.is_action]
+    calls = [
+        {"id": step.ref, "type": "function", "function": {"name": step.plan.tool, "arguments": as_text(step.arguments)}}
+        for step in steps
+        if step.plan.by == "plan"
+    ]
+    return [{"role": "assistant", "content": None, "tool_calls": calls}, *results] if calls else results
+
+
+def tell(state: RunState, note: str) -> None:
+    last = state.messages[-1]
+    if last["role"] == "assistant":
+        state.messages.append({"role": "user", "content": annotated("", note)})
+    else:  # some chat templates accept only the assistant after a tool
+        state.messages[-1] = {**last, "content": annotated(last["content"], note)}
 
 
 def _content(step: Step) -> str:

@@ -6,10 +6,13 @@ from typing import Any
 import msgspec
 
 from heptad.core import events as e
+from heptad.core.goals import Checks
 from heptad.core.preview import masked
 from heptad.core.state import RunState, Step
 from heptad.core.stops import Status
 from heptad.core.values import Json, Stop
+
+_NO_CHECKS = Checks()
 
 
 class RunUsage(msgspec.Struct, frozen=True):
@@ -33,7 +36,9 @@ class RunView(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     agent: str
     status: Status
-    output: str | None
+    output: Any  # text, or JSON of the agent's output type
+    verified: bool  # there were checks, and the run passed them all
+    checks: Checks
     stop: Stop | None
     usage: RunUsage
     reviews: tuple[e.Review, ...]
@@ -49,11 +54,14 @@ class RunView(msgspec.Struct, frozen=True, kw_only=True):
 def run_view(state: RunState) -> RunView:
     request, usage, status = state.request, state.usage, state.status
     unsuccessful = state.stop and status != "succeeded"
+    checks = state.pursued.verdicts[-1].checks if state.pursued and state.pursued.verdicts else _NO_CHECKS
     return RunView(
         id=request.id,
         agent=request.agent,
         status=status,
         output=state.output,
+        verified=status == "succeeded" and 0 < checks.required == checks.passed,
+        checks=checks,
         stop=state.stop,
         usage=RunUsage(
             usage.input_tokens, usage.output_tokens, usage.tokens, usage.cost, len(state.turns), len(state.steps)
@@ -75,7 +83,7 @@ def open_reviews(state: RunState) -> tuple[e.Review, ...]:
 
 
 def review(state: RunState, position: int, row: e.ReviewOpened) -> e.Review:
-    step, request = state.steps[row.step], state.request
+    step, request = state.steps.get(row.step), state.request
     return e.Review(
         id=review_id(request.id, position),
         run=request.id,
@@ -83,9 +91,9 @@ def review(state: RunState, position: int, row: e.ReviewOpened) -> e.Review:
         kind=row.kind,
         question=row.question,
         decisions=e.DECISIONS[row.kind],
-        tool=step.via,
-        arguments=_mask(state, step.arguments),
-        key=state.key(state.steps[step.plan.about] if step.plan.about else step),
+        tool=step.via if step else "",
+        arguments=_mask(state, step.arguments if step else state.pursuit.inputs),
+        key=state.key(state.steps[step.plan.about] if step.plan.about else step) if step else "",
         user=request.user,
         created_at=row.at / 1000,
         expires_at=row.expires_at / 1000 if row.expires_at else None,
@@ -114,7 +122,8 @@ def shown_event(position: int, event: e.Event, sensitive: tuple[str, ...]) -> Js
         fields["reply"]["message"] = {"role": "assistant", "content": event.reply.message.get("content")}
     for holder in (fields, fields.get("outcome", {})):
         holder.pop("shown", None)
-        for name in holder.keys() & {"arguments", "result", "value"}:
+        holder.pop("brief", None)
+        for name in holder.keys() & {"arguments", "result", "value", "inputs", "spans", "goal", "standing", "steps"}:
             holder[name] = masked(holder[name], sensitive)
     return {"position": position, **fields, "at": event.at / 1000}
 

@@ -37,10 +37,14 @@ def wind_down(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
 
 def _outlasts_stop(state: RunState, row: e.Row, at_once: bool) -> bool:
     if isinstance(row, e.ReviewOpened):
-        return row.kind == "uncertain" or (state.steps[row.step].plan.about is not None and not at_once)
+        return row.kind == "uncertain" or (_is_hook(state, row.step) and not at_once)
     if isinstance(row, e.Called):
-        return row.effect != "read" or (row.purpose == "lookup" and not row.delay_ms)
+        return row.effect != "read" or (row.purpose == "lookup" and not row.delay_ms) or (_is_hook(state, row.step) and not at_once)
     return False
+
+
+def _is_hook(state: RunState, step: int) -> bool:
+    return step in state.steps and state.steps[step].plan.about is not None
 
 
 def _abandon(step: Step, now: int) -> e.Settled:

@@ -4,13 +4,14 @@ import os
 from collections.abc import Sequence
 
 from heptad.core import events as e
+from heptad.core.goals import Goal
 from heptad.core.stops import stop
 from heptad.core.values import digest
 from heptad.errors import Conflict, Overloaded, Unavailable
 from heptad.runtime.deployment import Target
 from heptad.runtime.ownership import creation
 from heptad.runtime.process import now_ms
-from heptad.runtime.requests import RunRequest, check_context
+from heptad.runtime.requests import RunRequest, check_context, check_goal
 from heptad.store import codec
 from heptad.store.partition import Op, Partition
 from heptad.store.store import Store, conversation_key, run_key
@@ -33,6 +34,10 @@ class Admission:
         That is another run's id when the message answers a question which that run had asked.
         """
         check_context(target, request.context)
+        definition = await self._store.definition(target.definition)
+        if request.timezone or isinstance(request.input, Goal):
+            check_goal(definition, request, now_ms())
+        text, goal = (request.input.objective, request.input) if isinstance(request.input, Goal) else (request.input, None)
         admitted = e.Admitted(
             now_ms(),
             format=e.JOURNAL_FORMAT,
@@ -41,7 +46,9 @@ class Admission:
             app=target.app,
             agent=target.agent,
             definition=target.definition,
-            input=request.input,
+            input=text,
+            goal=goal,
+            timezone=request.timezone or (None if definition.timezone == "UTC" else definition.timezone),
             user=request.user,
             context=request.context,
             conversation=request.conversation,
@@ -50,7 +57,7 @@ class Admission:
             stream=request.stream,
             fresh=request.fresh,
         )
-        asked = (request.agent, request.input, request.user, request.context, request.conversation, request.task)
+        asked = (request.agent, request.input, request.user, request.context, request.conversation, request.task, request.timezone)
         op = await self._op([admitted], target, digest(asked))
         if request.conversation:
             op["conversation"] = conversation_key(tenant, request.user, request.conversation)

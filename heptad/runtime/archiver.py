@@ -7,6 +7,7 @@ import msgspec
 
 from heptad.core.fold import fold
 from heptad.errors import Unavailable
+from heptad.runtime.reservations import release
 from heptad.store import codec
 from heptad.store.archive import Row, run_row
 from heptad.store.partition import Partition
@@ -47,6 +48,8 @@ class Archiver:
                 log.exception("Run %s cannot be read, and stays in Redis", key)
                 partition.post({"op": "archive_later", "run": key})
                 continue
+            if releasing := release(self._store, state):
+                await releasing
             await self._keep_definition(state.request.definition)
             rows.append(run_row(state, journal, digest, conversation or None, None if turn is False else turn))
             copied.append((key, state.version))

@@ -18,6 +18,7 @@ from heptad.runtime.dispatch import Dispatch, Executors, Locate
 from heptad.runtime.ownership import Ownership
 from heptad.runtime.paging import read_result
 from heptad.runtime.process import now_ms
+from heptad.runtime.reservations import reserve
 from heptad.store.history import read_turns
 from heptad.store.partition import Partition
 from heptad.store.store import Store, conversation_key
@@ -80,10 +81,10 @@ class Caller:
         if not run.has_history and owned.state.began:
             first, last = owned.state.began.history
             await self.load_history(run, last - first, last)
-        spec = owned.rules.definition.models[row.model]
+        spec = owned.rules.models[row.model]
         if spec.provider != "function":
-            on_text = _streamer(run, position) if owned.state.request.stream else None
-            return await self._client(spec).complete(owned.prompt(), on_text)
+            on_text = _streamer(run, position) if owned.state.request.stream and row.purpose == "step" else None
+            return await self._client(spec).complete(owned.prompt(row), on_text)
         if model_tool(row.model) not in self._deployment.executor_of:
             return Failure("fault", "unknown_model", f"The code of model {spec.name} is no longer deployed.")
         outcome = await self._dispatch(run, position, row, spec.timeout_s, "").read()
@@ -100,6 +101,8 @@ class Caller:
                 return Outcome(error=veto)
             if contract.served_by == "pager":
                 return await read_result(owned.state, owned.state.steps[row.step].arguments, self._store.blobs.get)
+            if contract.served_by == "store":
+                return await reserve(self._store, owned.state, owned.state.steps[row.step].arguments)
             await _wait_out(row)
             return await self._dispatch(run, position, row, contract.timeout_s, "").read()
         dispatch = self._dispatch(run, position, row, contract.timeout_s, owned.token)

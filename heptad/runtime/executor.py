@@ -24,7 +24,7 @@ from heptad.runtime.process import new_owner
 from heptad.runtime.user_loop import Job, UserLoop
 from heptad.store import codec
 from heptad.store.partition import Partition
-from heptad.store.store import Store
+from heptad.store.store import Store, run_key
 from heptad.tools import AnyTool, Toolbox
 
 log = logging.getLogger(__name__)
@@ -47,10 +47,9 @@ class Executor:
         self._store, self._agent, self._lease_ms = store, target.agent, int(1000 * lease_s)
         self._toolbox, self._user_loop = Toolbox(tools, context_type), UserLoop()
         self._tools = {
-            each.name: _Served(each, Guards(store.partition_of(name), name, each.name))
+            each.name: _Served(each, Guards(store.partition_of(target.app), f"{target.app}:{each.name}", each.name))
             for tool in tools
             for each in (tool, *tool.hooks)
-            for name in [f"{target.app}:{each.name}"]
         }
         self._cache = Cache(store.partition_of(target.app), target.app, target.deployment)
         self._slots = asyncio.Semaphore(tools[0].serving.max_concurrency)
@@ -93,11 +92,11 @@ class Executor:
         policy = served.policies.get(call.config) or await self._policy(served, call.config)
         try:
             if request.token:
-                outcome = await self._guarded(served, policy, partial(self._effect, served, request))
+                outcome = await self._guarded(served, policy, call, partial(self._effect, served, request))
             elif (freshness := served.serving.freshness) == "live":
-                outcome = await self._guarded(served, policy, partial(self._read, served, call))
+                outcome = await self._guarded(served, policy, call, partial(self._read, served, call))
             else:
-                fetch = partial(self._guarded, served, policy, partial(self._read, served, call))
+                fetch = partial(self._guarded, served, policy, call, partial(self._read, served, call))
                 ttl_s = policy.minutes_ttl_s if freshness == "minutes" else policy.hours_ttl_s
                 outcome = await self._cache.read(call, ttl_s, freshness == "minutes", served.contract.timeout_s, fetch)
             answer(Answer(request.id, outcome))
@@ -111,13 +110,13 @@ class Executor:
         served.policies[version] = config.policy_for(self._agent, served.tool.name, in_code) if offered else in_code
         return served.policies[version]
 
-    async def _guarded(self, served: _Served, policy: ToolPolicy, attempt: Callable[[], Awaitable[Outcome]]) -> Outcome:
+    async def _guarded(self, served: _Served, policy: ToolPolicy, call: Call, attempt: Callable[[], Awaitable[Outcome]]) -> Outcome:
         timeout_s = served.contract.timeout_s
         if served.guards.idle(policy) and served.prepared and not self._slots.locked():
             probe = False
             await self._slots.acquire()
         else:
-            probe = await self._wait_for_turn(served, policy, timeout_s)
+            probe = await self._wait_for_turn(served, policy, run_key(call.tenant, call.run), timeout_s)
         try:
             outcome = await attempt()
         finally:
@@ -125,10 +124,10 @@ class Executor:
         await served.guards.tell(policy, outcome.error, probe)
         return outcome
 
-    async def _wait_for_turn(self, served: _Served, policy: ToolPolicy, timeout_s: float) -> bool:
+    async def _wait_for_turn(self, served: _Served, policy: ToolPolicy, run: str, timeout_s: float) -> bool:
         try:
             async with asyncio.timeout(timeout_s + 1):
-                probe = await served.guards.admit(policy, timeout_s)
+                probe = await served.guards.admit(policy, run, timeout_s)
                 if not served.prepared:
                     if failure := await self._user_loop.start(partial(self._toolbox.prepare, served.tool.name)).done:
                         raise Turned(failure)

@@ -16,17 +16,24 @@ from heptad.runtime.runs import Runs
 def turn_position(journal: list[e.Event], turn: int) -> int:
     """Where the model was asked for its `turn`th reply, counting from 1."""
     asks = [
-        at for at, event in enumerate(journal) if isinstance(event, e.Asked) and (event.model, event.attempt) == (0, 1)
+        at for at, event in enumerate(journal) if isinstance(event, e.Asked) and (event.purpose, event.model, event.attempt) == ("step", 0, 1)
     ]
     if not 1 <= turn <= len(asks):
         raise BadRequest(f"There is no turn {turn}: this run has {len(asks)}.")
     return asks[turn - 1]
 
 
+def _start(journal: list[e.Event]) -> int:
+    """A fork from the first turn also understands the goal and plans afresh."""
+    if len(journal) < 2 or not isinstance(journal[1], e.Began):
+        raise BadRequest("This run never began, so there is nothing to fork. Submit it again.")
+    return 1
+
+
 async def fork(runs: Runs, tenant: str, original: str, target: Target, request: ForkRequest) -> RunView:
     """The fork reads the original's conversation and adds nothing to it. Each of its effects needs an approval."""
     journal = await runs.journal(tenant, original)
-    position, first = turn_position(journal, request.turn), fold(journal)
+    position, first = turn_position(journal, request.turn) if request.turn > 1 else _start(journal), fold(journal)
     check_context(target, first.request.context)
     definition = await runs.store.definition(target.definition)
     if request.instructions is not None:

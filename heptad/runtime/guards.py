@@ -28,7 +28,7 @@ class Guards:
         """Whether `admit` has nothing to ask."""
         return not (policy.rate_per_s or policy.quota_per_day) and time.monotonic() < self._closed_until
 
-    async def admit(self, policy: ToolPolicy, patience_s: float) -> bool:
+    async def admit(self, policy: ToolPolicy, run: str, patience_s: float) -> bool:
         """Whether this call is the probe of an open breaker."""
         probe = False
         if time.monotonic() > self._closed_until and (wait_ms := await self._report(policy, asking=True)):
@@ -40,7 +40,7 @@ class Guards:
             message = f"{self._tool} takes {policy.rate_per_s:g} calls a second."
             raise Turned(Failure("transient", "rate_limited", message, True, retry_after_s=patience_s))
         if policy.quota_per_day:
-            op = {"op": "spend_quota", "name": self._name, "per_day": policy.quota_per_day}
+            op = {"op": "spend_quota", "name": self._name, "run": run, "per_day": policy.quota_per_day}
             if not await self._partition.call(op, None):
                 message = f"{self._tool} has had its {policy.quota_per_day} calls for today (UTC)."
                 raise Turned(Failure("business", "quota_exhausted", message, unapplied=True))

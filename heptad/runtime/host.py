@@ -17,6 +17,7 @@ from heptad.runtime.deployment import Deployment
 from heptad.runtime.dispatch import Locate
 from heptad.runtime.ownership import Ownership
 from heptad.runtime.process import new_owner, now_ms
+from heptad.runtime.reservations import release
 from heptad.runtime.rulebook import Rulebook
 from heptad.runtime.scheduler import Scheduler
 from heptad.store import codec
@@ -213,6 +214,8 @@ class Host:
         if isinstance(reply, Exception):
             self._fail(run, reply)
         elif not reply or run.owned.released:
+            if reply and run.owned.state.stop:
+                release(self._store, run.owned.state)
             self._drop(run)
         else:
             owned = run.owned

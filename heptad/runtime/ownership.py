@@ -129,6 +129,7 @@ class Ownership(Driver):
             task=request.task,
             priority=request.priority,
             fresh=request.fresh,
+            timezone=request.timezone,
             parent=row.parent,
             guarded=tuple(sorted(state.guarded)),
         )
@@ -143,7 +144,7 @@ class Ownership(Driver):
         if state.stop:
             view = codec.encode(run_view(state))
             op["view"] = not codec.too_large(view) and view
-        elif (wake := wake_at(state, self.rules)) is not None:
+        if (wake := wake_at(state, self.rules)) is not None:
             op["wake_in_ms"] = max(0, wake - now)
         if self.conversation:
             for_user = any(isinstance(row, e.ReviewOpened) and row.kind == "input" for row in self._waits.values())

@@ -7,10 +7,14 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta
 
+from heptad.core.dates import local_date
+from heptad.core.definition import Definition
+from heptad.core.goals import Goal
+from heptad.core.vetting import vet_goal, vet_timezone
 from heptad.core.schema import checker
 from heptad.core.transcript import MAX_ARGUMENT_NESTING, too_deep
 from heptad.core.values import Json
-from heptad.errors import BadRequest, TooLarge
+from heptad.errors import BadRequest, DefinitionError, TooLarge
 from heptad.runtime.deployment import Target
 
 T = TypeVar("T")
@@ -21,19 +25,20 @@ RunId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:@+=-]{0,199}\Z")
 Label = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*\Z")]
 _CURES = {
     "$.id": "An id is 1 to 200 letters, digits and _.:@+=- characters.",
-    "$.input": "The input is the text of the goal, and cannot be empty.",
+    "$.input": "The input is text, or a goal: {objective, constraints?, preferences?, success?, inputs?}.",
     "$.priority": "A priority is a whole number from -99 to 99, and higher goes first.",
 }
 
 
 class RunRequest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     agent: str
-    input: Annotated[str, Meta(pattern=r"\S")]
+    input: Annotated[str, Meta(pattern=r"\S")] | Goal
     id: RunId | None = None
     user: Label | None = None
     context: Json | None = None
     conversation: Label | None = None
     task: Label | None = None
+    timezone: Label | None = None
     priority: Annotated[int, Meta(ge=-99, le=99)] = 0
     if_busy: Literal["queue", "refuse", "supersede"] = "queue"
     fresh: bool = False
@@ -91,6 +96,15 @@ def check_context(target: Target, context: Json | None) -> None:
         raise TooLarge(f"A context may have {MAX_CONTEXT_BYTES:,} bytes. Pass an id, and let a tool fetch the rest.")
     if target.context_schema and (fault := _checker(msgspec.json.encode(target.context_schema))(context or {})):
         raise BadRequest(f"The context does not fit the context type of {target.agent}: {fault}")
+
+
+def check_goal(definition: Definition, request: RunRequest, now: int) -> None:
+    try:
+        vet_timezone(timezone := request.timezone or definition.timezone)
+        if isinstance(request.input, Goal):
+            vet_goal(request.input, definition, local_date(now, timezone))
+    except DefinitionError as error:
+        raise BadRequest(f"The request is not valid: {error}.") from None
 
 
 def _plain(value: Any) -> Any:

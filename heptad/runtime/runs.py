@@ -111,6 +111,7 @@ class Runs:
                         state = fold([event])
                     else:
                         streamed = isinstance(event, e.Replied) and state.request.stream and state.version > after
+                        streamed = streamed and state.pending[event.call].purpose == "step"  # type: ignore[attr-defined, union-attr]
                         if streamed and (text := (event.reply.message.get("content") or "")[characters:]):  # type: ignore[attr-defined]
                             yield _token(after, characters, text)
                         apply(state, event)

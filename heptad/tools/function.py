@@ -35,7 +35,7 @@ class Tool(Generic[P, R]):
         self.function = function
         self.signature = signature
         self.contract = contract
-        self.needs: tuple[AnyTool, ...] = ()  # named by verify= and fallback=, so they must be deployed too
+        self.needs: tuple[AnyTool, ...] = ()  # named by verify=, fallback= and consult=, so they must be deployed too
         self.owner: AnyTool = self  # for a hook, the tool that it belongs to
         self.error_rule: ErrorRule | None = None
         self.resources: dict[str, Factory] = {}
@@ -210,6 +210,7 @@ def _build(function: Callable[..., Any], name: str, docstring: str | None, optio
     contract = make_contract(name, options.get("description") or description, options["effect"], takes, gives, options)
     made = Tool(function, signature, contract)
     made.needs = tuple(options[option] for option in ("verify", "fallback") if options.get(option))
+    made.needs += tuple(options.get("consult", ()))
     made.error_rule = options.get("error_rule")
     made.resources = checked_factories(options.get("resources"))
     made.serving_options = checked_serving(options)

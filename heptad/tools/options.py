@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from heptad.core.definition import Contract, Retry
+from heptad.core.goals import StatusField
 from heptad.core.values import Json
 from heptad.errors import DefinitionError
 from heptad.tools.describe import full_description
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 EFFECTS = 'effect="read" (changes nothing), "idempotent" (safe to repeat under one key) or "write" (at most once)'
 
-_AS_GIVEN = ("timeout_s", "polling", "precondition", "approval", "approval_ttl_s", "verify_that")
+_AS_GIVEN = ("timeout_s", "polling", "precondition", "approval", "approval_ttl_s", "verify_that", "critical", "expect", "handoff")
 _READS_ONLY = ("polling", "freshness")
 _EFFECTS_ONLY = ("lookup", "undo", "verify", "invalidates")
 
@@ -38,6 +39,11 @@ class ToolOptions(ServingOptions, total=False):
     sensitive: Sequence[str]
     polling: bool
     precondition: str | None
+    consult: "Sequence[Tool[..., Any]]"
+    critical: bool
+    expect: str | None
+    status: StatusField | None
+    handoff: bool
     approval: bool | str
     approval_ttl_s: float
     lookup: Callable[..., Any] | None
@@ -72,6 +78,9 @@ def check_fit(effect: str | None, options: Mapping[str, Any]) -> None:
     for name in ("verify", "fallback"):
         if options.get(name) is not None and not hasattr(options[name], "contract"):
             raise DefinitionError(f"{name}= takes a tool: decorate that function with @tool(effect=...)")
+    consult = options.get("consult", ())
+    if not isinstance(consult, list | tuple) or any(getattr(getattr(r, "contract", None), "effect", "") != "read" for r in consult):
+        raise DefinitionError('consult= takes a list of tools that have effect="read"')
     verify, fallback = options.get("verify"), options.get("fallback")
     if verify and verify.contract.effect != "read":
         raise DefinitionError(f"verify= must name a read, and {verify.name} is not one")
@@ -96,6 +105,8 @@ def make_contract(
     fields = {
         **{option: options[option] for option in _AS_GIVEN if option in options},
         **{option: options[option].name for option in ("verify", "fallback") if options.get(option)},
+        "consult": [read.name for read in options.get("consult", ())],
+        "status": msgspec.to_builtins(options.get("status")),
         "name": name,
         "description": full_description(description, gives, errors),
         "effect": effect,

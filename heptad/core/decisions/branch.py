@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
+from heptad.core import constraints
 from heptad.core.conditions import holds
+from heptad.core.decisions import reflection, role
+from heptad.core.people import ask_person, in_question
 from heptad.core.decisions.stop import budget_left
 from heptad.core.decisions.tools import refused
 from heptad.core.definition import Contract
@@ -21,7 +24,7 @@ def start_steps(state: RunState, rules: Rules, now: int) -> Iterator[Event]:
             continue
         if step.phase == "ready":
             if step.plan.same_as is None:
-                its_turn = not behind_effect and (step.effect == "read" or not behind_any)
+                its_turn = not behind_effect and (step.effect == "read" or not (behind_any or in_question(state)))
                 yield from _start(state, rules, step, its_turn, now)
             elif (twin := state.steps[step.plan.same_as]).phase == "settled":
                 yield Settled(now, step.id, twin.outcome, "merged")
@@ -30,17 +33,20 @@ def start_steps(state: RunState, rules: Rules, now: int) -> Iterator[Event]:
             behind_effect |= step.effect != "read"
 
 
-def ask_person(state: RunState, rules: Rules, step: Step, kind: ReviewKind, question: str, now: int) -> Event:
-    allowed = rules.limits.max_reviews
-    if state.reviews_opened >= allowed and not state.stopping:
-        return Stopping(now, stop("review_limit", f"A person was needed again, and max_reviews is {allowed}."))
-    return ReviewOpened(now, step.id, kind, question, now + int(1000 * rules.contracts[step.via].approval_ttl_s))
-
-
 def _start(state: RunState, rules: Rules, step: Step, its_turn: bool, now: int) -> Iterator[Event]:
     contract = rules.contracts[step.via]
-    if its_turn and (refusal := _refusal(state, rules, step, contract)):
+    considers = contract.critical and rules.definition.reflection and not step.considered
+    if not its_turn and (contract.consult or considers or role.refusal(state, rules, step)):
+        return  # what a person would be asked depends on the steps before it
+    refusal = _refusal(state, rules, step, contract) if its_turn else None
+    if isinstance(refusal, str):
+        yield Called(now, step.id, refusal, purpose="consult")
+    elif refusal:
         yield Settled(now, step.id, Outcome(error=refusal), "firewall")
+    elif considers:
+        yield from reflection.before_step(state, rules, step, now)
+        if step.phase == "ready":
+            yield from _start(state, rules, step, its_turn, now)
     elif review := _review_needed(state, rules, step, contract):
         # Asked ahead of its turn, so that a person sees all of a turn's questions at once.
         yield ask_person(state, rules, step, *review, now)
@@ -54,7 +60,10 @@ def _start(state: RunState, rules: Rules, step: Step, its_turn: bool, now: int) 
         yield Called(now, step.id, step.via, contract.effect, delay_ms=step.delay_ms)
 
 
-def _refusal(state: RunState, rules: Rules, step: Step, contract: Contract) -> Failure | None:
+def _refusal(state: RunState, rules: Rules, step: Step, contract: Contract) -> Failure | str | None:
+    """Why the step may not run; or the name of a read that must be consulted before that can be told."""
+    if forbidden := role.refusal(state, rules, step):
+        return forbidden
     change = rules.changed.get(step.via)
     if change and "contract" not in step.passed:
         return None
@@ -63,8 +72,15 @@ def _refusal(state: RunState, rules: Rules, step: Step, contract: Contract) -> F
     unchecked = change or step.via != step.plan.tool or step.arguments is not step.plan.arguments
     if unchecked and (fault := rules.check_arguments(step.via, step.arguments)):
         return refused("bad_arguments", fault)
+    for read in contract.consult:
+        if read not in step.consulted:
+            return read
+        if error := step.consulted[read].error:
+            return refused("precondition_failed", f"{step.via} needs {read} first, which failed: {error.message}")
     if contract.precondition and not holds(contract.precondition, state.facts(step)):
         return refused("precondition_failed", f"{step.via} may be called only when {contract.precondition}")
+    if step.is_action and (broken := constraints.broken_by(state, rules, step)):
+        return refused("constraint_violated", f"This would break a hard constraint, and was not run: {broken}")
     return None
 
 
@@ -75,6 +91,8 @@ def _review_needed(state: RunState, rules: Rules, step: Step, contract: Contract
         return None
     if step.via in state.guarded:
         return "approval", f"An earlier call of {step.via} may already have done this, or went badly. Run it?"
+    if step.considered and (signal := step.considered.signal) and signal.kind == "escalate":
+        return "approval", f"{signal.detail} Run {step.via}?"
     needed = contract.approval
     if needed is True or (needed and holds(needed, state.facts(step)) is not False):
         return "approval", f"Run {step.via}?"

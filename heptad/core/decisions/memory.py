@@ -3,18 +3,33 @@
 from collections.abc import Sequence
 
 from heptad.core.decisions.tools import offer
+from heptad.core.events import Asked
 from heptad.core.rules import Rules
 from heptad.core.state import RunState, Turn
-from heptad.core.values import Message, Prompt
+from heptad.core.values import Message, Prompt, as_text
 
 
-def prompt(state: RunState, rules: Rules, history: Sequence[Turn]) -> Prompt:
-    instructions = rules.definition.instructions
+def prompt(state: RunState, rules: Rules, history: Sequence[Turn], row: Asked | None = None) -> Prompt:
+    instructions = _instructions(state, rules)
     messages: list[Message] = [{"role": "system", "content": instructions}] if instructions else []
     for turn in history:
         messages += turn.messages
     messages += state.messages
-    return Prompt(messages, offer(state, rules))
+    reflection = rules.definition.reflection
+    logprobs = reflection is not None and (reflection.confirm_below, reflection.review_below) != (None, None)
+    return Prompt(messages, offer(state, rules), logprobs, row.temperature if row else None)
+
+
+def _instructions(state: RunState, rules: Rules) -> str:
+    definition = rules.definition
+    if not (definition.role or definition.output_schema):
+        return definition.instructions
+    parts = [definition.instructions]
+    if role := definition.role:
+        parts.append(role.states[role.locate(state.standing).state].instructions)
+    if definition.output_schema:
+        parts.append(f"Your final answer must be JSON alone, and fit this schema: {as_text(definition.output_schema)}")
+    return "\n\n".join(filter(None, parts))
 
 
 def as_turn(state: RunState) -> Turn:
@@ -25,4 +40,4 @@ def as_turn(state: RunState) -> Turn:
         if "approval" in step.passed and step.succeeded and step.via in (state.began.guarded if state.began else ())
     }
     cleared -= {step.via for step in state.steps.values() if step.in_doubt}
-    return Turn(state.messages, tuple(sorted(state.guarded - cleared)))
+    return Turn(state.messages, tuple(sorted(state.guarded - cleared)), state.standing)

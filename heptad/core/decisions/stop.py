@@ -103,7 +103,7 @@ def _invalid(turn: list[Step]) -> bool:
 
 
 def _unknown(turn: list[Step]) -> bool:
-    return bool(turn) and all(step.error_code == "unknown_tool" for step in turn)
+    return bool(turn) and all(step.error_code in ("unknown_tool", "forbidden") for step in turn)
 
 
 def _invalid_output(state: RunState, rules: Rules) -> Strain | None:
@@ -116,7 +116,7 @@ def _invalid_output(state: RunState, rules: Rules) -> Strain | None:
 def _unknown_tool(state: RunState, rules: Rules) -> Strain | None:
     if not (count := _streak(state, _unknown)):
         return None
-    finding = f"{count} replies in a row called a tool that does not exist, last {state.turns[-1][0].via[:100]!r}."
+    finding = f"{count} replies in a row called a tool that is not on offer, last {state.turns[-1][0].via[:100]!r}."
     return Strain("unknown_tool", str(len(state.turns) - count), count, rules.limits.max_invalid_turns, finding)
 
 

@@ -17,6 +17,9 @@ _MAX_NAMES_LISTED = 40
 
 def offer(state: RunState, rules: Rules) -> list[Json]:
     tools = list(rules.offered.values())
+    if role := rules.definition.role:
+        at = role.locate(state.standing).state
+        tools = [tool for name, tool in rules.offered.items() if role.allows(at, name)]
     return [*tools, as_function(PAGER)] if state.truncated else tools
 
 
@@ -40,11 +43,12 @@ def plan(state: RunState, rules: Rules, reply: Reply, now: int) -> Iterator[Even
     """Every call becomes a step, so that each gets a result. Those that fail a firewall are settled at once."""
     since_effect: dict[str, int] = {}  # calls may merge only when nothing could have changed between them
     several = len(reply.message["tool_calls"]) > 1
+    doubt = None if reply.confidence is None else _unconfirmed(state, rules, reply)
     for call in reply.message["tool_calls"]:
         name, text = call["function"]["name"], call["function"]["arguments"]
         arguments = None if reply.finish in CUT_OFF else parse_arguments(text)
         step = state.version
-        if refusal := _refusal(state, rules, name, arguments, text, reply.finish):
+        if refusal := _refusal(state, rules, name, arguments, text, reply.finish) or doubt:
             yield Planned(now, name, arguments or {})
             yield Settled(now, step, Outcome(error=refusal), "firewall")
             continue
@@ -57,7 +61,7 @@ def plan(state: RunState, rules: Rules, reply: Reply, now: int) -> Iterator[Even
                 since_effect.clear()
             since_effect[action] = step
         key_of = _unfinished_twin(state, name, arguments) if effect == "idempotent" else None
-        yield Planned(now, name, arguments, effect, same_as=twin, key_of=key_of)
+        yield Planned(now, name, arguments, effect, handoff=rules.contracts[name].handoff, same_as=twin, key_of=key_of)
 
 
 def refused(code: str, message: str) -> Failure:
@@ -70,7 +74,7 @@ def _refusal(
     if finish in CUT_OFF:
         return refused("malformed_arguments", f"The reply was cut off ({finish}), so no call was run. Be briefer.")
     if name not in rules.offered and not (name == PAGER.name and state.truncated):
-        names = ", ".join(list(rules.offered)[:_MAX_NAMES_LISTED]) or "none"
+        names = ", ".join(tool["function"]["name"] for tool in offer(state, rules)[:_MAX_NAMES_LISTED]) or "none"
         return refused("unknown_tool", f"There is no tool named {name[:100]!r}. The tools are: {names}.")
     if arguments is None:
         quoted = "" if rules.sensitive else f" Received: {text[:200]}"
@@ -78,6 +82,17 @@ def _refusal(
     if fault := rules.check_arguments(name, arguments):
         return refused("bad_arguments", fault)
     return None
+
+
+def _unconfirmed(state: RunState, rules: Rules, reply: Reply) -> Failure | None:
+    """A choice that the model was unsure of runs only once it has made that choice twice."""
+    floor = rules.definition.reflection.confirm_below if rules.definition.reflection else None
+    if floor is None or reply.confidence is None or reply.confidence >= floor:
+        return None
+    before = {step.plan.tool for turn in state.turns[-2:-1] for step in turn if step.error_code == "unconfirmed"}
+    if before.issuperset(call["function"]["name"] for call in reply.message["tool_calls"]):
+        return None
+    return refused("unconfirmed", "Not run yet. Check that this is the right tool. If it is, call it again.")
 
 
 def _unfinished_twin(state: RunState, name: str, arguments: Json) -> int | None:

@@ -25,6 +25,9 @@ local function live(tenant) return prefix .. 'live:' .. tenant end -- runs not y
 local function inbox(tenant) return prefix .. 'inbox:' .. tenant end -- open reviews, by time
 local function registry(name) return prefix .. 'registry:' .. name end -- hash
 local function meter(name) return prefix .. 'meter:' .. name end -- hash: a rate, a quota or a breaker
+local function quota_today(name) return meter('quota:' .. name .. ':' .. math.floor(now / 86400000)) end
+local function reservation(run) return prefix .. 'reservation:' .. run end -- hash of its locks and unspent quotas
+local function lock(tenant, name) return prefix .. 'lock:' .. tenant .. ':' .. name end -- the run that holds it
 local function cache(name) return prefix .. 'cache:' .. name end
 local LEASES = prefix .. 'leases' -- instances, executors and gateways, by expiry
 local HELD = prefix .. 'held' -- deployments and gateways that some process wants, by expiry

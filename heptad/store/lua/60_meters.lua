@@ -11,10 +11,15 @@ function ops.pace(op)
 end
 
 function ops.spend_quota(op)
-  local key = meter('quota:' .. op.name .. ':' .. math.floor(now / 86400000))
-  local used = call('INCR', key)
+  local key = quota_today(op.name)
+  if (tonumber(call('HGET', reservation(op.run), 'quota ' .. key)) or 0) > 0 then
+    call('HINCRBY', reservation(op.run), 'quota ' .. key, -1)
+    return true
+  end
+  if (tonumber(call('GET', key)) or 0) >= op.per_day then return false end
+  call('INCR', key)
   call('EXPIRE', key, 86400)
-  return used <= op.per_day
+  return true
 end
 
 -- Takes a replica's counts. Returns 0 while closed, -1 to the caller that is to probe, else the ms until a probe.

@@ -1,0 +1,48 @@
+"""What a role lets a step do, and where the step leaves the role."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from heptad.core.conditions import holds, value_of
+from heptad.core.decisions.tools import refused
+from heptad.core.events import Moved
+from heptad.core.roles import Standing, split_event
+from heptad.core.rules import Rules
+from heptad.core.state import RunState, Step
+from heptad.core.values import Failure
+
+
+def refusal(state: RunState, rules: Rules, step: Step) -> Failure | None:
+    role = rules.definition.role
+    if role is None or not step.is_action or rules.contracts[step.via].served_by == "pager":
+        return None
+    at = role.locate(state.standing).state
+    if role.allows(at, step.plan.tool) and not role.forbids(at, step.via):
+        return None
+    return refused("forbidden", f"The role {role.name} may not use {step.via} in its state {at}.")
+
+
+def after_step(state: RunState, rules: Rules, step: Step, now: int) -> Iterator[Moved]:
+    """The first transition that fits is taken. One whose guard or variables cannot be worked out does not fit."""
+    role = rules.definition.role
+    if role is None or step.outcome is None or state.stop:
+        return
+    error = step.outcome.error
+    if error and error.kind == "refused" and error.code != "rejected":
+        return
+    ending = "" if error is None else "rejected" if error.code == "rejected" else "failed"
+    standing = role.locate(state.standing)
+    for move in role.states[standing.state].transitions:
+        pattern, expected = split_event(move.event)
+        if expected != ending or not fnmatchcase(step.plan.tool, pattern):
+            continue
+        facts = state.facts_after(step)
+        if move.when and not holds(move.when, facts):
+            continue
+        try:
+            variables = {name: value_of(source, facts) for name, source in move.set.items()}
+        except ValueError:
+            continue
+        reason = f"{step.plan.tool} {ending or 'succeeded'}" + (f", and {move.when}" if move.when else "")
+        yield Moved(now, Standing(role.name, move.to, standing.variables | variables), reason)
+        return

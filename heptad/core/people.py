@@ -1,0 +1,23 @@
+"""Putting a question to a person."""
+
+from heptad.core.events import Asked, Event, ReviewKind, ReviewOpened, Stopping
+from heptad.core.rules import Rules
+from heptad.core.state import RunState, Step
+from heptad.core.stops import stop
+
+RUN_REVIEW_TTL_MS = 7 * 86_400_000
+
+
+def ask_person(
+    state: RunState, rules: Rules, step: Step | None, kind: ReviewKind, question: str, now: int, subject: str = ""
+) -> Event:
+    allowed = rules.limits.max_reviews
+    if state.reviews_opened >= allowed and not state.stopping:
+        return Stopping(now, stop("review_limit", f"A person was needed again, and max_reviews is {allowed}."))
+    ttl_ms = int(1000 * rules.contracts[step.via].approval_ttl_s) if step else RUN_REVIEW_TTL_MS
+    return ReviewOpened(now, step.id if step else 0, kind, question, now + ttl_ms, subject)
+
+
+def in_question(state: RunState) -> bool:
+    """Whether a model or a person is judging how the run is going. No effect starts meanwhile."""
+    return any(type(row) is Asked or not row.step for row in state.pending.values())

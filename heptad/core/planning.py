@@ -1,0 +1,233 @@
+"""Following a plan: each of its steps becomes an ordinary step once those that it needs are done."""
+
+import re
+from collections import Counter
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import msgspec
+
+from heptad.core import events as e
+from heptad.core import verify
+from heptad.core.conditions import expressions_in, holds, render, vet
+from heptad.core.decisions.goal import choose_playbook, inputs_of
+from heptad.core.decisions.tools import refused
+from heptad.core.people import in_question
+from heptad.core.plans import Fallback, Playbook, PlanStep, check_steps
+from heptad.core.rules import RESERVE, Rules
+from heptad.core.state import RunState, Step
+from heptad.core.stops import stop
+from heptad.core.values import Json, Outcome, as_text
+from heptad.errors import DefinitionError
+
+MODEL_MAY_NAME = ("goal", "steps", "today")  # the context stays hidden from it
+MAX_PLANS = 2
+_HAS_DIGIT = re.compile(r"\d")
+
+
+def follow(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
+    pursuit = state.pursuit
+    if in_question(state) or pursuit.draft_at:
+        return
+    if not pursuit.plans:
+        if playbook := choose_playbook(state, rules):
+            yield from adopt(state, rules, e.PlanMade(now, playbook.steps, "the request fits it", playbook.name))
+        elif rules.definition.planning == "planned":
+            yield e.Asked(now, purpose="plan")
+        return
+    if (reserving := _reservation(state)) and not reserving.succeeded:
+        if reserving.phase == "settled":
+            yield _give_up(reserving, now)
+        return
+    failed = yield from _advance(state, rules, now)
+    if state.open_steps or state.pending or state.stopping:
+        return
+    unfinished = any(each.id not in pursuit.step_results() for each in pursuit.plans[-1].steps)
+    if (failed or (unfinished and pursuit.doubted)) and _may_replan(state, rules, failed):
+        yield e.Asked(now, purpose="plan")
+    elif failed:
+        yield _give_up(failed, now)
+    elif not unfinished and (playbook := _playbook(state, rules)) and playbook.answer:
+        try:
+            answer = render(playbook.answer, state.facts())
+        except ValueError as error:
+            yield e.Stopping(now, stop("plan_failed", f"The answer of playbook {playbook.name} failed: {error}"))
+        else:
+            yield from verify.draft(state, rules, answer if rules.definition.output_schema else as_text(answer), "plan", now)
+
+
+def adopt(state: RunState, rules: Rules, plan: e.PlanMade) -> Iterator[e.Event]:
+    """Locks and quotas are taken first and all at once, so no two runs can each hold what the other needs."""
+    now = plan.at
+    yield plan
+    playbook = _playbook(state, rules)
+    quotas = {
+        tool: [count, per_day]
+        for tool, count in Counter(each.tool for each in plan.steps).items()
+        if (per_day := rules.policy(tool).quota_per_day)
+    }
+    try:
+        locks = sorted({as_text(lock) for lock in render(playbook.locks, state.facts())}) if playbook else []
+    except ValueError as error:
+        yield e.Stopping(now, stop("plan_failed", f"A lock of playbook {plan.playbook} has no name: {error}"))
+        return
+    if locks or quotas:
+        wanted = {"plan": len(state.pursuit.plans), "locks": locks, "quotas": quotas}
+        yield e.Planned(now, RESERVE.name, wanted, by="runtime")
+
+
+def stand_in(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
+    """When no model answers. The playbook knows nothing of what was done before, so any effect of that needs approval."""
+    playbook, inputs = choose_playbook(state, rules, standby=True), state.pursuit.inputs
+    if playbook is None or state.pursuit.plans or state.pursuit.draft_at:
+        return
+    declared = rules.definition.inputs
+    if any(inputs.get(name) is None and (name not in declared or declared[name].required) for name in inputs_of(playbook)):
+        return
+    for tool in sorted({s.plan.tool for s in state.steps.values() if s.effect != "read" and (s.succeeded or s.touched)}):
+        yield e.Guarded(now, tool, "already called in this run")
+    yield from adopt(state, rules, e.PlanMade(now, playbook.steps, "no model answered", playbook.name))
+
+
+def read_plan(state: RunState, rules: Rules, answer: Json, now: int) -> e.PlanMade | str:
+    """The model's plan, or what is wrong with it. A second plan keeps the locked steps, and redoes no effect."""
+    pursuit = state.pursuit
+    done = pursuit.step_results()
+    locked = [each for plan in pursuit.plans for each in plan.steps if each.locked and each.id not in done]
+    spent = {s.plan.tool for s in state.steps.values() if s.is_action and (s.succeeded or s.touched) and _acts(rules, s.via)}
+    closed = spent | {each.tool for each in locked}
+    try:
+        steps = msgspec.convert(answer["steps"], tuple[PlanStep, ...])
+        for each in steps:
+            for call in filter(None, (each, each.fallback)):
+                _check_call(state, rules, call, closed)
+            for source in each.expressions():
+                vet(source, dict.fromkeys(MODEL_MAY_NAME) | {"goal": {"properties": pursuit.inputs}}, condition=False)
+        check_steps([*steps, *locked], done, rules.limits.max_plan_steps, rules.limits.max_plan_depth, "steps")
+    except (msgspec.ValidationError, DefinitionError) as error:
+        return str(error)
+    return e.PlanMade(now, (*steps, *locked), "the first plan failed" if pursuit.plans else "no playbook fits")
+
+
+def may_plan(rules: Rules, tool: str) -> bool:
+    """A plan may pass through several of a role's states, and each step is checked again when it starts."""
+    role = rules.definition.role
+    return tool in rules.offered and (role is None or any(role.allows(at, tool) for at in role.states))
+
+
+def _check_call(state: RunState, rules: Rules, call: PlanStep | Fallback, closed: set[str]) -> None:
+    if not may_plan(rules, call.tool):
+        raise DefinitionError(f"There is no tool named {call.tool!r}.")
+    if call.tool in closed:
+        raise DefinitionError(f"{call.tool} is done already or locked, so the new plan may not call it.")
+    schema = rules.contracts[call.tool].input_schema
+    for name in set(schema.get("required", ())) - call.args.keys():
+        raise DefinitionError(f"{call.tool} needs the argument {name}.")
+    known = as_text([state.messages[0]["content"], state.pursuit.inputs, state.pursuit.step_results(), schema]).casefold()
+    for literal in _literals(call.args):
+        if _HAS_DIGIT.search(literal) and literal.casefold() not in known:
+            raise DefinitionError(f"{literal!r} comes from neither the goal nor an earlier step. Use ${{...}} for it.")
+
+
+def _literals(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _literals(each)
+    elif isinstance(value, str):
+        if not any(expressions_in(value)):
+            yield from re.findall(r"[A-Za-z0-9_@-]+", value)
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        yield str(int(value) if value == int(value) else value)
+
+
+def _advance(state: RunState, rules: Rules, now: int) -> Generator[e.Event, None, Step | None]:
+    """Start what can start. Returns a step that has failed for good, after which nothing more starts."""
+    pursuit, steps = state.pursuit, state.pursuit.plans[-1].steps
+    for each in steps:
+        step = pursuit.named.get(each.id)
+        if step is None or step.phase != "settled" or step.succeeded or each.id in pursuit.skipped:
+            continue
+        harmless = not (step.in_doubt or (step.touched and _acts(rules, step.via)))
+        if each.fallback and harmless and not step.plan.fallback and step.error_code != "rejected":
+            yield from _begin(state, rules, each, each.fallback, now)
+        elif each.optional and harmless:
+            yield e.Skipped(now, each.id, f"it is optional, and failed with {step.error_code}")
+        else:
+            return step
+    if pursuit.doubted and _may_replan(state, rules, None):
+        return None
+    effect_ahead = False
+    for each in steps:
+        done = pursuit.step_results()
+        waits = each.id not in pursuit.named and each.id not in done
+        if waits and pursuit.needs[each.id] <= done.keys() and not (effect_ahead and _acts(rules, each.tool)):
+            yield from _branch(state, rules, each, now)
+        effect_ahead |= _acts(rules, each.tool) and each.id not in pursuit.step_results()
+    return None
+
+
+def _branch(state: RunState, rules: Rules, each: PlanStep, now: int) -> Iterator[e.Event]:
+    lacking = sorted(state.pursuit.needs[each.id] & state.pursuit.skipped)
+    verdict = holds(each.when, _facts(state, each)) if each.when else not lacking
+    if verdict:
+        yield from _begin(state, rules, each, each, now)
+    elif verdict is None and not lacking:
+        yield from _fail_at_once(state, each, each, f"Its condition cannot be worked out: {each.when}", now)
+    else:
+        yield e.Skipped(now, each.id, f"{each.when} is false" if verdict is False and each.when else f"{lacking[0]} was skipped")
+
+
+def _begin(state: RunState, rules: Rules, each: PlanStep, call: PlanStep | Fallback, now: int) -> Iterator[e.Event]:
+    contract = rules.contracts[call.tool]
+    try:
+        arguments = render(call.args, _facts(state, each))
+        fault = rules.check_arguments(call.tool, arguments)
+    except ValueError as error:
+        fault = str(error)
+    if fault:
+        yield from _fail_at_once(state, each, call, fault, now)
+    else:
+        fallback = call is not each
+        yield e.Planned(now, call.tool, arguments, contract.effect, by="plan", name=each.id, fallback=fallback, handoff=contract.handoff)
+
+
+def _fail_at_once(state: RunState, each: PlanStep, call: PlanStep | Fallback, fault: str, now: int) -> Iterator[e.Event]:
+    step = state.version
+    yield e.Planned(now, call.tool, {}, by="plan", name=each.id, fallback=call is not each)
+    yield e.Settled(now, step, Outcome(error=refused("bad_arguments", fault)), "firewall")
+
+
+def _facts(state: RunState, each: PlanStep) -> Json:
+    facts = state.facts()
+    return facts if each.locked or state.pursuit.plans[-1].playbook else {name: facts[name] for name in MODEL_MAY_NAME}
+
+
+def _acts(rules: Rules, tool: str) -> bool:
+    return tool in rules.contracts and rules.contracts[tool].effect != "read"
+
+
+def _playbook(state: RunState, rules: Rules, index: int = -1) -> Playbook | None:
+    name = state.pursuit.plans[index].playbook
+    return next((playbook for playbook in rules.definition.playbooks if playbook.name == name), None)
+
+
+def _reservation(state: RunState) -> Step | None:
+    return next((step for step in reversed(state.steps.values()) if step.via == RESERVE.name), None)
+
+
+def _may_replan(state: RunState, rules: Rules, failed: Step | None) -> bool:
+    playbook = _playbook(state, rules, 0)
+    allowed = playbook is None or (playbook.on_failure == "replan" and not playbook.standby)
+    final = failed is not None and (failed.in_doubt or failed.error_code == "rejected" or _is_locked(state, failed))
+    return allowed and not final and len(state.pursuit.plans) < MAX_PLANS
+
+
+def _is_locked(state: RunState, step: Step) -> bool:
+    return any(each.locked and each.id == step.plan.name for each in state.pursuit.plans[-1].steps)
+
+
+def _give_up(failed: Step, now: int) -> e.Stopping:
+    assert failed.outcome is not None and failed.outcome.error is not None
+    error = failed.outcome.error
+    reason = error.code if error.code in ("constraint_violated", "rejected") else "plan_failed"
+    return e.Stopping(now, stop(reason, f"Step {failed.plan.name or 'reserve'} failed with {error.code}: {error.message}"))

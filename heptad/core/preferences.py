@@ -1,0 +1,55 @@
+"""Soft preferences: the candidates that a tool lists are put in the order in which the goal would choose them."""
+
+from typing import Any
+
+import msgspec
+
+from heptad.core import constraints
+from heptad.core.conditions import value_of
+from heptad.core.preview import preview
+from heptad.core.rules import Rules
+from heptad.core.state import RunState, Step
+from heptad.core.values import Json, Outcome
+
+
+def weights(state: RunState, rules: Rules) -> dict[str, float]:
+    goal = state.request.goal
+    return goal.preferences if goal and goal.preferences else {n: p.weight for n, p in rules.definition.preferences.items()}
+
+
+def rank(state: RunState, rules: Rules, step: Step) -> Outcome | None:
+    """The list is the result itself, or its one field that is a list. Candidates that break a constraint go."""
+    declared, outcome = rules.definition.preferences, step.outcome
+    if not declared or outcome is None or outcome.blob:
+        return None
+    scores = {name: each.score for name, each in declared.items() if each.tool == step.plan.tool}
+    whole = outcome.value
+    lists = [name for name, value in whole.items() if isinstance(value, list)] if isinstance(whole, dict) else []
+    items = whole[lists[0]] if len(lists) == 1 else whole
+    if not scores or not isinstance(items, list):
+        return None
+    facts = state.facts(step)
+    items = [item for item in items if not (isinstance(item, dict) and constraints.rules_out(state, rules, item, facts))]
+    totals = [0.0] * len(items)
+    for name, weight in weights(state, rules).items():
+        if name in scores and weight:
+            for index, score in enumerate(_scaled([_score(scores[name], facts, item) for item in items])):
+                totals[index] += weight * score
+    ranked = [items[index] for index in sorted(range(len(items)), key=lambda index: -totals[index])]
+    value = whole | {lists[0]: ranked} if lists else ranked
+    return msgspec.structs.replace(outcome, value=value, shown=cut[1] if (cut := preview(value)) else None)
+
+
+def _score(source: str, facts: Json, item: Any) -> float | None:
+    try:
+        score = value_of(source, facts | {"item": item})
+    except ValueError:
+        return None
+    return float(score) if isinstance(score, int | float) else None
+
+
+def _scaled(scores: list[float | None]) -> list[float]:
+    """From 0 for the worst to 1 for the best, so that weights compare like with like. No score counts as the worst."""
+    known = [score for score in scores if score is not None]
+    worst, best = min(known, default=0), max(known, default=0)
+    return [0.0 if score is None else (score - worst) / (best - worst) if best > worst else 1.0 for score in scores]

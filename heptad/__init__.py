@@ -7,6 +7,10 @@ if TYPE_CHECKING:
     from heptad.agent import Agent
     from heptad.assembly import ask_user
     from heptad.core.definition import Handler, Limits, Retry
+    from heptad.core.goals import Goal, Input, Preference, Risk, StatusField
+    from heptad.core.plans import Fallback, PlanStep, Playbook
+    from heptad.core.roles import Role, RoleState, Transition
+    from heptad.core.signals import Case, Reflection
     from heptad.errors import HeptadError
     from heptad.llm.function import FunctionModel
     from heptad.llm.model import Model
@@ -15,26 +19,52 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "Case",
     "ErrorRule",
+    "Fallback",
     "FunctionModel",
+    "Goal",
     "Handler",
     "HeptadError",
+    "Input",
     "Limits",
     "Model",
+    "PlanStep",
+    "Playbook",
+    "Preference",
+    "Reflection",
     "Retry",
     "Review",
+    "Risk",
+    "Role",
+    "RoleState",
     "Run",
     "RunContext",
     "Sandbox",
+    "StatusField",
     "Tool",
     "ToolError",
     "Toolset",
     "TransientError",
+    "Transition",
     "ask_user",
     "secret",
     "tool",
 ]
-_MODULES = ("errors", "core.definition", "llm.model", "tools", "llm.function", "assembly", "agent", "run")
+_MODULES = (
+    "errors",
+    "core.goals",
+    "core.plans",
+    "core.roles",
+    "core.signals",
+    "core.definition",
+    "llm.model",
+    "tools",
+    "llm.function",
+    "assembly",
+    "agent",
+    "run",
+)
 
 
 def __getattr__(name: str) -> Any:

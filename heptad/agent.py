@@ -2,14 +2,19 @@
 
 import re
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from heptad.assembly import Parts, ToolLike, assemble, checked
+from heptad.assembly import Parts, ToolLike, assemble, checked, output_schema
 from heptad.core.definition import Definition, Handler, Limits
+from heptad.core.goals import Goal, Input, Preference, Risk
+from heptad.core.plans import Playbook
+from heptad.core.roles import Role
+from heptad.core.signals import Reflection
 from heptad.core.values import Json
+from heptad.core.vetting import vet_definition
 from heptad.errors import DefinitionError
 from heptad.llm.model import Model
 from heptad.runtime.deployment import Scaling
@@ -29,6 +34,7 @@ class RunOptions(TypedDict, total=False):
     context: Any  # a dict, or an instance of the agent's `context_type`
     conversation: str | None
     task: str | None  # picks rules in the central configuration
+    timezone: str | None  # the user's, for relative dates
     priority: int
     if_busy: Literal["queue", "refuse", "supersede"]
     fresh: bool  # use no cached tool results
@@ -47,6 +53,19 @@ class Agent:
         description: str = "",
         version: str = "1",
         context_type: type | None = None,
+        output_type: Any = None,
+        inputs: Mapping[str, Input] = {},
+        timezone: str = "UTC",
+        risks: Sequence[Risk] = (),
+        constraints: Sequence[str] = (),
+        preferences: Mapping[str, Preference] = {},
+        success: Sequence[str] = (),
+        validators: Iterable[Callable[..., Any]] = (),
+        role: Role | None = None,
+        playbooks: Sequence[Playbook] = (),
+        planning: Literal["stepwise", "planned"] = "stepwise",
+        reflection: Reflection | None = None,
+        reflection_model: Model | str | None = None,
         limits: Limits | None = None,
         handlers: Iterable[Handler] = (),
         rollback: bool = False,
@@ -61,27 +80,48 @@ class Agent:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise DefinitionError(f"An agent's name is 1 to 64 letters, digits, _ and -, which {name!r} is not.")
         self.name, self.description, self.context_type = name, description, context_type
-        self.origin = _defining_file()
-        given = model if isinstance(model, list | tuple) else [model]
-        self.models = [each if isinstance(each, Model) else Model(each) for each in given]  # type: ignore[arg-type]
+        self.output_type, self.origin = output_type, _defining_file()
+        chain = [_as_model(each) for each in (model if isinstance(model, list | tuple) else [model])]
+        reflector = None if reflection_model is None else _as_model(reflection_model)
+        self.models = [*chain, *filter(None, [reflector])]
         try:
-            self.parts: Parts = assemble(self.models, tools, cleanup, handlers := tuple(handlers))
+            if not chain:
+                raise DefinitionError("model= is empty. Give a Model.")
+            self.parts: Parts = assemble(self.models, tools, cleanup, validators, output_type)
+            given: dict[str, Any] = {  # checked as they are read back
+                "inputs": dict(inputs),
+                "risks": risks,
+                "constraints": constraints,
+                "preferences": dict(preferences),
+                "success": success,
+                "playbooks": playbooks,
+                "handlers": tuple(handlers),
+            }
             self.definition = checked(
                 Definition(
                     name=name,
                     version=version,
                     instructions=instructions,
-                    models=tuple(each.spec for each in self.models),
+                    models=tuple(each.spec for each in chain),
                     contracts=self.parts.contracts,
                     limits=limits or Limits(),
-                    handlers=handlers,
                     context_schema=given_schema(context_type, "validation") if context_type else None,
+                    output_schema=None if output_type is None else output_schema(output_type),
                     history_turns=history_turns,
                     rollback=rollback,
                     cleanup=self.parts.cleanup,
                     overtake_reviews=overtake_reviews,
+                    quotas={n: quota for n, each in self.parts.code.items() if (quota := each.serving.quota_per_day)},
+                    timezone=timezone,
+                    validators=self.parts.validators,
+                    role=role,
+                    planning=planning,
+                    reflection=reflection,
+                    reflection_model=reflector.spec if reflector else None,
+                    **given,
                 )
             )
+            vet_definition(self.definition)
             scaling = Scaling(
                 min_instances=min_instances,
                 max_instances=max_instances,
@@ -92,32 +132,32 @@ class Agent:
         except DefinitionError as error:
             raise DefinitionError(f"Agent {name}: {error}") from None
 
-    async def run(self, input: str, **options: Unpack[RunOptions]) -> "Run":
+    async def run(self, input: str | Goal, **options: Unpack[RunOptions]) -> "Run":
         """Returns when the run has ended, or waits for a person."""
         session = await _shared_async()
         return await session.call_async(session.submit(self, self.request(input, options, wait=True)))
 
-    def run_sync(self, input: str, **options: Unpack[RunOptions]) -> "Run":
+    def run_sync(self, input: str | Goal, **options: Unpack[RunOptions]) -> "Run":
         """As `run`. Ctrl-C cancels the run."""
         request = self.request(input, options, wait=True)
         return _shared().submit_interruptibly(self, request)
 
-    async def start(self, input: str, **options: Unpack[RunOptions]) -> "Run":
+    async def start(self, input: str | Goal, **options: Unpack[RunOptions]) -> "Run":
         """Returns as soon as the run is durably accepted."""
         session = await _shared_async()
         return await session.call_async(session.submit(self, self.request(input, options)))
 
-    def start_sync(self, input: str, **options: Unpack[RunOptions]) -> "Run":
+    def start_sync(self, input: str | Goal, **options: Unpack[RunOptions]) -> "Run":
         request = self.request(input, options)
         return _shared().call(_shared().submit(self, request))
 
-    async def stream(self, input: str, **options: Unpack[RunOptions]) -> AsyncIterator[Json]:
+    async def stream(self, input: str | Goal, **options: Unpack[RunOptions]) -> AsyncIterator[Json]:
         """The run's events, with the model's text as `token` events. The last is `{"type": "result", "run": Run}`."""
         session = await _shared_async()
         async for event in session.iterate_async(session.stream(self, self.request(input, options, stream=True))):
             yield event
 
-    def stream_sync(self, input: str, **options: Unpack[RunOptions]) -> Iterator[Json]:
+    def stream_sync(self, input: str | Goal, **options: Unpack[RunOptions]) -> Iterator[Json]:
         request = self.request(input, options, stream=True)
         return _shared().iterate(_shared().stream(self, request))
 
@@ -136,7 +176,7 @@ class Agent:
     def reviews_sync(self) -> "list[Review]":
         return _shared().call(_shared().open_reviews(self))
 
-    def request(self, input: str, options: RunOptions, **how: bool) -> RunRequest:
+    def request(self, input: str | Goal, options: RunOptions, **how: bool) -> RunRequest:
         return from_python(RunRequest, agent=self.name, input=input, **options, **how)
 
     def family(self) -> "list[Agent]":
@@ -146,6 +186,10 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
+
+
+def _as_model(model: Any) -> Model:
+    return model if isinstance(model, Model) else Model(model)
 
 
 def _defining_file() -> Path:

@@ -4,16 +4,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from heptad.core.calls import model_tool
-from heptad.core.conditions import AFTER_CALL, BEFORE_CALL, compiled
-from heptad.core.definition import Contract, Handler
-from heptad.core.rules import PAGER
+from heptad.core.conditions import OF_RUN
+from heptad.core.definition import Contract
+from heptad.core.rules import PAGER, RESERVE
 from heptad.core.values import Json
+from heptad.core.verify import TYPE_CHECK
 from heptad.errors import DefinitionError
 from heptad.llm.function import FunctionModel
 from heptad.llm.model import Model
 from heptad.tools import AnyTool, Tool, Toolset, tool
+from heptad.tools.options import valid_name
 
 if TYPE_CHECKING:
     from heptad.agent import Agent
@@ -41,19 +44,19 @@ class Parts(NamedTuple):
     code: dict[str, AnyTool]  # by name; hooks go with their tools
     children: "dict[str, Agent]"
     cleanup: tuple[str, ...]
+    validators: tuple[str, ...]
 
 
 def assemble(
     models: Sequence[Model],
     tools: Iterable[ToolLike],
     cleanup: Iterable[Callable[..., Any]],
-    handlers: Sequence[Handler],
+    validators: Iterable[Callable[..., Any]],
+    output_type: Any,
 ) -> Parts:
     from heptad.agent import Agent
 
-    if not models:
-        raise DefinitionError("model= is empty. Give a Model.")
-    contracts: dict[str, Contract] = {PAGER.name: PAGER}
+    contracts: dict[str, Contract] = {PAGER.name: PAGER, RESERVE.name: RESERVE}
     code: dict[str, AnyTool] = {}
     children: dict[str, Agent] = {}
 
@@ -78,17 +81,26 @@ def assemble(
         else:
             add(each)
     hooks = [_cleanup_tool(index, function) for index, function in enumerate(cleanup)]
-    for each in (*hooks, *(m.as_tool(model_tool(i)) for i, m in enumerate(models) if isinstance(m, FunctionModel))):
+    checks = _validator_tools(validators, output_type)
+    for each in (
+        *hooks,
+        *checks,
+        *(m.as_tool(model_tool(i)) for i, m in enumerate(models) if isinstance(m, FunctionModel)),
+    ):
         add_code(each, offered=False)
     while needed := [need for each in code.values() for need in each.needs if code.get(need.name) is not need]:
         add_code(needed[0], offered=False)
 
-    del contracts[PAGER.name]
-    for contract in contracts.values():
-        _check_contract(contract, contracts)
-    check_handlers(handlers)
+    del contracts[PAGER.name], contracts[RESERVE.name]
     _check_executors(code.values())
-    return Parts(tuple(contracts.values()), code, children, tuple(hook.name for hook in hooks))
+    return Parts(tuple(contracts.values()), code, children, tuple(h.name for h in hooks), tuple(c.name for c in checks))
+
+
+def output_schema(output_type: Any) -> Json:
+    try:
+        return TypeAdapter(output_type).json_schema()
+    except PydanticUserError as error:
+        raise DefinitionError(f"output_type must be a pydantic model, or a type that pydantic knows: {error}") from None
 
 
 def checked(record: T) -> T:
@@ -97,13 +109,6 @@ def checked(record: T) -> T:
         return msgspec.json.decode(msgspec.json.encode(record), type=type(record))
     except (msgspec.ValidationError, TypeError, UnicodeEncodeError) as error:
         raise DefinitionError(f"a setting is wrong: {error}") from None
-
-
-def check_handlers(handlers: Iterable[Handler]) -> None:
-    for handler in handlers:
-        if not isinstance(handler, Handler):
-            raise DefinitionError(f"handlers= takes Handler objects, not {handler!r}.")
-        compiled(handler.when, AFTER_CALL)
 
 
 def _flattened(tools: Iterable[ToolLike]) -> "Iterator[AnyTool | Agent | Contract]":
@@ -135,14 +140,37 @@ def _cleanup_tool(index: int, function: Callable[..., Any]) -> AnyTool:
     return function
 
 
-def _check_contract(contract: Contract, contracts: dict[str, Contract]) -> None:
-    for condition in (contract.precondition, contract.approval):
-        if isinstance(condition, str):
-            compiled(condition, BEFORE_CALL)
-    if contract.verify_that:
-        compiled(contract.verify_that, (*BEFORE_CALL, "result"))
-    if contract.fallback and contracts[contract.fallback].effect != contract.effect:
-        raise DefinitionError(f"{contract.name} and its fallback {contract.fallback} must have the same effect.")
+def _validator_tools(validators: Iterable[Callable[..., Any]], output_type: Any) -> list[AnyTool]:
+    """Those given as plain functions share one executor."""
+    shared, checks = Toolset("_checks"), []
+    if output_type is not None and "'function-" in repr(TypeAdapter(output_type).core_schema):
+        checks.append(shared.add(tool(_type_check(output_type), effect="read", name=TYPE_CHECK, description="Check.")))
+    for index, function in enumerate(validators):
+        if not isinstance(function, Tool):
+            name = valid_name(getattr(function, "__name__", "")).strip("_")
+            name = f"validator_{index}" if name in ("", "lambda") else name
+            function = shared.add(tool(function, effect="read", name=name, description="Check.", output_schema=None))
+        for name in function.contract.input_schema.get("properties", {}).keys() - {"output", *OF_RUN}:
+            raise DefinitionError(
+                f"validator {function.name} takes {name}. It may take ctx, output, {', '.join(OF_RUN)}."
+            )
+        if function.contract.effect != "read":
+            raise DefinitionError(f'validator {function.name} must have effect="read".')
+        checks.append(function)
+    return checks
+
+
+def _type_check(output_type: Any) -> Callable[[Any], bool | str]:
+    """A JSON Schema cannot say what a type's own validators do."""
+
+    def check(output: Any) -> bool | str:
+        try:
+            TypeAdapter(output_type).validate_json(msgspec.json.encode(output))
+        except ValidationError as error:
+            return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+        return True
+
+    return check
 
 
 def _check_executors(tools: Iterable[AnyTool]) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, TypeVar, Unpack
 
+import msgspec
+
 from heptad.core import events as e
 from heptad.core.values import Json
 from heptad.core.view import RunView
@@ -63,15 +65,21 @@ class Run:
     def __init__(self, view: RunView, backend: Backend, agent: "Agent") -> None:
         self.view = view
         self.id, self.status, self.stop, self.usage = view.id, view.status, view.stop, view.usage
+        self.verified, self.checks = view.verified, view.checks
         self.partial, self.blocked_by = view.partial, view.blocked_by
         self.reviews = [Review(review, backend, agent, view.id) for review in view.reviews]
         self._backend, self._agent = backend, agent
 
     @property
-    def output(self) -> str:
-        if self.view.output is None:
+    def output(self) -> Any:
+        """Text, or an instance of the agent's `output_type`."""
+        if self.status != "succeeded":
             raise NoOutput(f"Run {self.id} has no output: {why_no_output(self.view)}")
-        return self.view.output
+        if self._agent.output_type is None:
+            return self.view.output
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(self._agent.output_type).validate_json(msgspec.json.encode(self.view.output))
 
     async def wait(self) -> "Run":
         """The run once it has ended, or waits for a person."""

@@ -42,12 +42,25 @@ def _object(properties: Json, *required: str) -> Json:
 
 _TEXT = {"type": "string"}
 _CALL = {"tool": _TEXT, "args": {"type": "object"}}
-_STEP = {"id": _TEXT, **_CALL, "when": _TEXT, "after": {"type": "array", "items": _TEXT}, "fallback": _object(_CALL, "tool")}
+_STEP = {
+    "id": _TEXT,
+    **_CALL,
+    "when": _TEXT,
+    "after": {"type": "array", "items": _TEXT},
+    "fallback": _object(_CALL, "tool"),
+}
 _PLAN_SCHEMA = _object({"steps": {"type": "array", "items": _object(_STEP, "id", "tool")}}, "steps")
 _SIGNAL_SCHEMA = _object(
     {
-        "code": {"type": "string", "maxLength": 64, "description": "The error's code, or a short name for the finding."},
-        "signal": {"enum": ["none", *get_args(SignalKind)], "description": "escalate asks a person; learn notes a lesson."},
+        "code": {
+            "type": "string",
+            "maxLength": 64,
+            "description": "The error's code, or a short name for the finding.",
+        },
+        "signal": {
+            "enum": ["none", *get_args(SignalKind)],
+            "description": "escalate asks a person; learn notes a lesson.",
+        },
         "strategy": {"enum": list(get_args(Strategy))},
         "detail": {"type": "string", "maxLength": 500},
     },
@@ -67,7 +80,10 @@ def prompt(state: RunState, rules: Rules, row: e.Asked, usual: Prompt) -> Prompt
             messages = _with_note(messages, _REPLAN.format(done=", ".join(state.pursuit.step_results()) or "none"))
     else:
         system = _REFLECT.format(question=_QUESTIONS[row.point or "end"])
-        messages = [{"role": "system", "content": system}, {"role": "user", "content": as_text(_evidence(state, rules, row))}]
+        messages = [
+            {"role": "system", "content": system},
+            {"role": "user", "content": as_text(_evidence(state, rules, row))},
+        ]
     if row.faults:
         messages = _with_note(messages, f"Your last reply was refused: {row.faults[-1]}")
     name, schema = _form(rules, row)
@@ -122,7 +138,9 @@ def do_without(state: RunState, rules: Rules, row: e.Asked, why: Stop, now: int)
 def _form(rules: Rules, row: e.Asked) -> tuple[str, Json]:
     if row.purpose == "parse":
         inputs = rules.definition.inputs.items()
-        return "mark_request", _object({n: {"type": ["string", "null"], "description": i.description} for n, i in inputs})
+        return "mark_request", _object(
+            {n: {"type": ["string", "null"], "description": i.description} for n, i in inputs}
+        )
     return ("submit_plan", _PLAN_SCHEMA) if row.purpose == "plan" else ("signal", _SIGNAL_SCHEMA)
 
 

@@ -6,15 +6,13 @@ Agent instances, the test harness and the fault simulator all drive runs through
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import msgspec
-
 from heptad.core import asides
 from heptad.core import events as e
-from heptad.core.report import reaction_to
 from heptad.core.calls import Call, model_tool
 from heptad.core.decisions import memory
 from heptad.core.decisions.tools import refused
 from heptad.core.preview import preview
+from heptad.core.report import reaction_to
 from heptad.core.rules import Rules
 from heptad.core.state import RunState, Step, Turn
 from heptad.core.step import decide
@@ -123,7 +121,9 @@ class Driver:
             if outcome and isinstance(outcome.value, dict):
                 known |= outcome.value
         known |= step.arguments
-        return {name: known[name] for name in self.rules.contracts[read].input_schema.get("properties", ()) if name in known}
+        return {
+            name: known[name] for name in self.rules.contracts[read].input_schema.get("properties", ()) if name in known
+        }
 
     def report_to_parent(self, now: int) -> e.Returned | e.ChildWaiting:
         state, parent = self.state, self.state.request.parent

@@ -10,9 +10,9 @@ import msgspec
 
 from heptad.core import events as e
 from heptad.core.conditions import holds
-from heptad.core.people import ask_person
 from heptad.core.decisions.tools import refused
 from heptad.core.definition import Handler, Retry
+from heptad.core.people import ask_person
 from heptad.core.preferences import rank
 from heptad.core.rules import Rules
 from heptad.core.state import RunState, Step
@@ -184,7 +184,9 @@ def _fall_back(rules: Rules, step: Step, why: str, now: int) -> e.Retrying | Non
 def _labelled(step: Step, outcome: Outcome | None = None) -> Outcome | None:
     if step.via == step.plan.tool or step.outcome is None:
         return None
-    return msgspec.structs.replace(outcome or step.outcome, degraded=f"{step.plan.tool} failed, so {step.via} answered.")
+    return msgspec.structs.replace(
+        outcome or step.outcome, degraded=f"{step.plan.tool} failed, so {step.via} answered."
+    )
 
 
 def _backoff_ms(state: RunState, retry: Retry, attempt: int, error: Failure | None) -> int:

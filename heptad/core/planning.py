@@ -13,7 +13,7 @@ from heptad.core.conditions import expressions_in, holds, render, vet
 from heptad.core.decisions.goal import choose_playbook, inputs_of
 from heptad.core.decisions.tools import refused
 from heptad.core.people import in_question
-from heptad.core.plans import Fallback, Playbook, PlanStep, check_steps
+from heptad.core.plans import Fallback, PlanStep, Playbook, check_steps
 from heptad.core.rules import RESERVE, Rules
 from heptad.core.state import RunState, Step
 from heptad.core.stops import stop
@@ -53,7 +53,9 @@ def follow(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
         except ValueError as error:
             yield e.Stopping(now, stop("plan_failed", f"The answer of playbook {playbook.name} failed: {error}"))
         else:
-            yield from verify.draft(state, rules, answer if rules.definition.output_schema else as_text(answer), "plan", now)
+            yield from verify.draft(
+                state, rules, answer if rules.definition.output_schema else as_text(answer), "plan", now
+            )
 
 
 def adopt(state: RunState, rules: Rules, plan: e.PlanMade) -> Iterator[e.Event]:
@@ -77,14 +79,18 @@ def adopt(state: RunState, rules: Rules, plan: e.PlanMade) -> Iterator[e.Event]:
 
 
 def stand_in(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
-    """When no model answers. The playbook knows nothing of what was done before, so any effect of that needs approval."""
+    """When no model answers. The playbook knows nothing of earlier effects, so those tools now need approval."""
     playbook, inputs = choose_playbook(state, rules, standby=True), state.pursuit.inputs
     if playbook is None or state.pursuit.plans or state.pursuit.draft_at:
         return
     declared = rules.definition.inputs
-    if any(inputs.get(name) is None and (name not in declared or declared[name].required) for name in inputs_of(playbook)):
+    if any(
+        inputs.get(name) is None and (name not in declared or declared[name].required) for name in inputs_of(playbook)
+    ):
         return
-    for tool in sorted({s.plan.tool for s in state.steps.values() if s.effect != "read" and (s.succeeded or s.touched)}):
+    for tool in sorted(
+        {s.plan.tool for s in state.steps.values() if s.effect != "read" and (s.succeeded or s.touched)}
+    ):
         yield e.Guarded(now, tool, "already called in this run")
     yield from adopt(state, rules, e.PlanMade(now, playbook.steps, "no model answered", playbook.name))
 
@@ -94,12 +100,14 @@ def read_plan(state: RunState, rules: Rules, answer: Json, now: int) -> e.PlanMa
     pursuit = state.pursuit
     done = pursuit.step_results()
     locked = [each for plan in pursuit.plans for each in plan.steps if each.locked and each.id not in done]
-    spent = {s.plan.tool for s in state.steps.values() if s.is_action and (s.succeeded or s.touched) and _acts(rules, s.via)}
+    spent = {
+        s.plan.tool for s in state.steps.values() if s.is_action and (s.succeeded or s.touched) and _acts(rules, s.via)
+    }
     closed = spent | {each.tool for each in locked}
     try:
         steps = msgspec.convert(answer["steps"], tuple[PlanStep, ...])
         for each in steps:
-            for call in filter(None, (each, each.fallback)):
+            for call in each.calls():
                 _check_call(state, rules, call, closed)
             for source in each.expressions():
                 vet(source, dict.fromkeys(MODEL_MAY_NAME) | {"goal": {"properties": pursuit.inputs}}, condition=False)
@@ -123,7 +131,9 @@ def _check_call(state: RunState, rules: Rules, call: PlanStep | Fallback, closed
     schema = rules.contracts[call.tool].input_schema
     for name in set(schema.get("required", ())) - call.args.keys():
         raise DefinitionError(f"{call.tool} needs the argument {name}.")
-    known = as_text([state.messages[0]["content"], state.pursuit.inputs, state.pursuit.step_results(), schema]).casefold()
+    known = as_text(
+        [state.messages[0]["content"], state.pursuit.inputs, state.pursuit.step_results(), schema]
+    ).casefold()
     for literal in _literals(call.args):
         if _HAS_DIGIT.search(literal) and literal.casefold() not in known:
             raise DefinitionError(f"{literal!r} comes from neither the goal nor an earlier step. Use ${{...}} for it.")
@@ -174,7 +184,9 @@ def _branch(state: RunState, rules: Rules, each: PlanStep, now: int) -> Iterator
     elif verdict is None and not lacking:
         yield from _fail_at_once(state, each, each, f"Its condition cannot be worked out: {each.when}", now)
     else:
-        yield e.Skipped(now, each.id, f"{each.when} is false" if verdict is False and each.when else f"{lacking[0]} was skipped")
+        yield e.Skipped(
+            now, each.id, f"{each.when} is false" if verdict is False and each.when else f"{lacking[0]} was skipped"
+        )
 
 
 def _begin(state: RunState, rules: Rules, each: PlanStep, call: PlanStep | Fallback, now: int) -> Iterator[e.Event]:
@@ -188,10 +200,21 @@ def _begin(state: RunState, rules: Rules, each: PlanStep, call: PlanStep | Fallb
         yield from _fail_at_once(state, each, call, fault, now)
     else:
         fallback = call is not each
-        yield e.Planned(now, call.tool, arguments, contract.effect, by="plan", name=each.id, fallback=fallback, handoff=contract.handoff)
+        yield e.Planned(
+            now,
+            call.tool,
+            arguments,
+            contract.effect,
+            by="plan",
+            name=each.id,
+            fallback=fallback,
+            handoff=contract.handoff,
+        )
 
 
-def _fail_at_once(state: RunState, each: PlanStep, call: PlanStep | Fallback, fault: str, now: int) -> Iterator[e.Event]:
+def _fail_at_once(
+    state: RunState, each: PlanStep, call: PlanStep | Fallback, fault: str, now: int
+) -> Iterator[e.Event]:
     step = state.version
     yield e.Planned(now, call.tool, {}, by="plan", name=each.id, fallback=call is not each)
     yield e.Settled(now, step, Outcome(error=refused("bad_arguments", fault)), "firewall")
@@ -230,4 +253,6 @@ def _give_up(failed: Step, now: int) -> e.Stopping:
     assert failed.outcome is not None and failed.outcome.error is not None
     error = failed.outcome.error
     reason = error.code if error.code in ("constraint_violated", "rejected") else "plan_failed"
-    return e.Stopping(now, stop(reason, f"Step {failed.plan.name or 'reserve'} failed with {error.code}: {error.message}"))
+    return e.Stopping(
+        now, stop(reason, f"Step {failed.plan.name or 'reserve'} failed with {error.code}: {error.message}")
+    )

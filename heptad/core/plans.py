@@ -29,8 +29,11 @@ class PlanStep(Record, frozen=True, forbid_unknown_fields=True):
     optional: bool = False  # if it fails, it counts as skipped
     locked: bool = False  # a new plan must keep it as it is
 
+    def calls(self) -> "list[PlanStep | Fallback]":
+        return [self, self.fallback] if self.fallback else [self]
+
     def expressions(self) -> Iterator[str]:
-        yield from expressions_in([self.args, self.fallback.args if self.fallback else None])
+        yield from expressions_in([call.args for call in self.calls()])
         if self.when:
             yield self.when
 

@@ -14,7 +14,11 @@ from heptad.core.values import Json, Outcome
 
 def weights(state: RunState, rules: Rules) -> dict[str, float]:
     goal = state.request.goal
-    return goal.preferences if goal and goal.preferences else {n: p.weight for n, p in rules.definition.preferences.items()}
+    return (
+        goal.preferences
+        if goal and goal.preferences
+        else {n: p.weight for n, p in rules.definition.preferences.items()}
+    )
 
 
 def rank(state: RunState, rules: Rules, step: Step) -> Outcome | None:
@@ -29,7 +33,9 @@ def rank(state: RunState, rules: Rules, step: Step) -> Outcome | None:
     if not scores or not isinstance(items, list):
         return None
     facts = state.facts(step)
-    items = [item for item in items if not (isinstance(item, dict) and constraints.rules_out(state, rules, item, facts))]
+    items = [
+        item for item in items if not (isinstance(item, dict) and constraints.rules_out(state, rules, item, facts))
+    ]
     totals = [0.0] * len(items)
     for name, weight in weights(state, rules).items():
         if name in scores and weight:

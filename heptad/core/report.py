@@ -64,7 +64,9 @@ def reaction_to(previous: Turn, message: str) -> Literal["thanks", "repeat"] | N
     if len(message) > 1000:
         return None
     said = _words(message)
-    if len(said) >= _SHORTEST_QUESTION and said == _words(previous.messages[0]["content"][:2000].partition("\n\n[Runtime]")[0]):
+    if len(said) >= _SHORTEST_QUESTION and said == _words(
+        previous.messages[0]["content"][:2000].partition("\n\n[Runtime]")[0]
+    ):
         return "repeat"
     return "thanks" if _THANKS.search(message.casefold()) and not _COMPLAINT.search(message.casefold()) else None
 

@@ -53,14 +53,22 @@ class Rules:
         self.config = config or Config()
         self.limits = self.config.limits_for(definition.name, task, definition.limits)
         self.changed = changed
-        self.contracts = {contract.name: contract for contract in (PAGER, RESERVE, *definition.contracts)} | dict(changed)
+        self.contracts = {contract.name: contract for contract in (PAGER, RESERVE, *definition.contracts)} | dict(
+            changed
+        )
         self.offered = {contract.name: as_function(contract) for contract in definition.contracts if contract.offered}
         self.sensitive = tuple(sorted({name for contract in self.contracts.values() for name in contract.sensitive}))
         self.models = (*definition.models, *filter(None, [definition.reflection_model]))
         self.has_goals = bool(definition.inputs or definition.risks or definition.playbooks or definition.constraints)
         self.has_plans = bool(definition.playbooks) or definition.planning == "planned"
         self.checks_answers = any(contract.status for contract in definition.contracts) or any(
-            (definition.constraints, definition.success, definition.validators, definition.output_schema, definition.reflection)
+            (
+                definition.constraints,
+                definition.success,
+                definition.validators,
+                definition.output_schema,
+                definition.reflection,
+            )
         )
         self.watches_steps = bool(definition.role or definition.reflection)
         self._checkers: dict[str, Callable[[Any], str | None]] = {}
@@ -72,7 +80,9 @@ class Rules:
         return self._checkers[tool](arguments)
 
     def policy(self, tool: str) -> ToolPolicy:
-        return self.config.policy_for(self.definition.name, tool, ToolPolicy(quota_per_day=self.definition.quotas.get(tool)))
+        return self.config.policy_for(
+            self.definition.name, tool, ToolPolicy(quota_per_day=self.definition.quotas.get(tool))
+        )
 
     def handlers(self, tool: str) -> list[Handler]:
         return [handler for handler in self._handlers if fnmatchcase(tool, handler.tool)]

@@ -6,8 +6,23 @@ import msgspec
 
 from heptad.core.dates import local_date
 from heptad.core.definition import Effect
-from heptad.core.events import Assessed, Checked, Drafted, PlanMade, Reflected, Understood
-from heptad.core.events import Admitted, Asked, Began, Called, Planned, Review, ReviewOpened, Row, Stopping
+from heptad.core.events import (
+    Admitted,
+    Asked,
+    Assessed,
+    Began,
+    Called,
+    Checked,
+    Drafted,
+    PlanMade,
+    Planned,
+    Reflected,
+    Review,
+    ReviewOpened,
+    Row,
+    Stopping,
+    Understood,
+)
 from heptad.core.roles import Standing
 from heptad.core.stops import REASONS, Status
 from heptad.core.values import Json, Message, Outcome, Record, Stop, Usage
@@ -87,7 +102,11 @@ class Pursuit(msgspec.Struct):
         return self.assessment is not None and not self.assessment.missing
 
     def step_results(self) -> Json:
-        done = {name: s.outcome.value for name, s in self.named.items() if s.outcome and s.phase == "settled" and s.succeeded}
+        done = {
+            name: s.outcome.value
+            for name, s in self.named.items()
+            if s.outcome and s.phase == "settled" and s.succeeded
+        }
         return done | dict.fromkeys(self.skipped)
 
 
@@ -154,7 +173,9 @@ class RunState(msgspec.Struct):
             "user": request.user,
             "context": request.context or {},
             "goal": pursuit.inputs,
-            "today": pursuit.assessment.today if pursuit.assessment else local_date(request.at, request.timezone or "UTC").isoformat(),
+            "today": pursuit.assessment.today
+            if pursuit.assessment
+            else local_date(request.at, request.timezone or "UTC").isoformat(),
             "role": standing.variables | {"state": standing.state} if standing else {},
             "results": {call["tool"]: call["result"] for call in calls},
             "calls": calls,

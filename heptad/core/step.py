@@ -6,8 +6,8 @@ and abandons those that have gone, so carrying on after a crash needs no logic o
 
 from collections.abc import Iterator
 
-from heptad.core import events as e
 from heptad.core import asides, failure, planning, verify
+from heptad.core import events as e
 from heptad.core.decisions import branch, goal, reflection, role, stop, tools
 from heptad.core.fold import apply
 from heptad.core.rules import Rules

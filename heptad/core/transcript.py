@@ -50,7 +50,9 @@ def assistant_message(state: RunState, reply: Message) -> Message:
 
 def exchange(steps: list[Step]) -> list[Message]:
     """The results of some settled steps. A plan's steps had no reply that asked for them, so they are given one."""
-    results = [{"role": "tool", "tool_call_id": step.ref, "content": _content(step)} for step in steps if step.is_action]
+    results = [
+        {"role": "tool", "tool_call_id": step.ref, "content": _content(step)} for step in steps if step.is_action
+    ]
     calls = [
         {"id": step.ref, "type": "function", "function": {"name": step.plan.tool, "arguments": as_text(step.arguments)}}
         for step in steps

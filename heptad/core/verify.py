@@ -21,7 +21,9 @@ from heptad.core.values import as_text
 TYPE_CHECK = "_output_type"  # runs the output type's own validators, and is no check of success
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL)
 _CLAUSE_END = re.compile(r"[.!?;,\n。！？；，]|\bbut\b")
-_HEDGE = re.compile(r"\b(?:not|never|no|yet|will|would|once|if|when|until|before|can|cannot)\b|n['’]t\b|[不没未将会待若]|如果")
+_HEDGE = re.compile(
+    r"\b(?:not|never|no|yet|will|would|once|if|when|until|before|can|cannot)\b|n['’]t\b|[不没未将会待若]|如果"
+)
 
 
 def read_answer(state: RunState, rules: Rules, text: str, now: int) -> Iterator[e.Event]:
@@ -33,7 +35,9 @@ def read_answer(state: RunState, rules: Rules, text: str, now: int) -> Iterator[
         except (msgspec.DecodeError, RecursionError) as error:
             fault = str(error)
         if fault:
-            yield stopping.after_invalid_answer(state, rules, f"The answer must be JSON that fits the schema. {fault}", now)
+            yield stopping.after_invalid_answer(
+                state, rules, f"The answer must be JSON that fits the schema. {fault}", now
+            )
             return
     yield from draft(state, rules, output, "model", now)
 
@@ -55,7 +59,11 @@ def judge(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
         yield from _check(state, rules, answer, now)
     if state.stopping or pursuit.draft is None:
         return
-    if answer.by == "model" and len(state.turns) < rules.limits.max_turns and (asked := reflection.at_end(state, rules, now)):
+    if (
+        answer.by == "model"
+        and len(state.turns) < rules.limits.max_turns
+        and (asked := reflection.at_end(state, rules, now))
+    ):
         yield asked
     else:
         who = "The model" if answer.by == "model" else f"Playbook {pursuit.plans[-1].playbook}"
@@ -83,22 +91,32 @@ def _check(state: RunState, rules: Rules, answer: e.Drafted, now: int) -> Iterat
     criteria = {criterion: bool(holds(criterion, facts)) for criterion in _criteria(state, rules)}
     kept = dict(constraints.on_outcome(state, rules))
     validators = [step for step in state.steps.values() if step.id > state.pursuit.draft_at and not step.is_action]
-    verdicts = {s.via: s.outcome.value if s.outcome and isinstance(s.outcome.value, bool | str) else None for s in validators}
+    verdicts = {
+        s.via: s.outcome.value if s.outcome and isinstance(s.outcome.value, bool | str) else None for s in validators
+    }
     counted = [*criteria.values(), *kept.values(), *(v for name, v in verdicts.items() if name != TYPE_CHECK)]
     checks = Checks(len(counted), sum(each is not None for each in counted), sum(each is True for each in counted))
     broken = [f"{constraint} does not hold." for constraint, held in kept.items() if not held] or _left_blocked(state)
-    silent = [f"{s.via} gave no verdict ({s.error_code or 'it must return True, False or a text'})." for s in validators if verdicts[s.via] is None]
+    silent = [
+        f"{s.via} gave no verdict ({s.error_code or 'it must return True, False or a text'})."
+        for s in validators
+        if verdicts[s.via] is None
+    ]
     faults = [
         *(f"{criterion} does not hold." for criterion, held in criteria.items() if not held),
-        *(verdict or f"{name} refused it." for name, verdict in verdicts.items() if verdict not in (True, None)),
+        *(str(verdict or f"{name} refused it.") for name, verdict in verdicts.items() if verdict not in (True, None)),
         *filter(None, [answer.by == "plan" and rules.check_output(answer.output)]),
         *_contradictions(state, rules, as_text(answer.output)),
     ]
     yield e.Checked(now, checks, (*broken, *silent, *faults))
     said = f" The answer was: {as_text(answer.output)[:500]}"
     if broken or silent:
-        yield e.Stopping(now, stop("constraint_violated" if broken else "missing_verdict", " ".join(broken or silent) + said))
-    elif faults and (answer.by == "plan" or sum(bool(v.faults) for v in state.pursuit.verdicts) > rules.limits.max_corrections):
+        yield e.Stopping(
+            now, stop("constraint_violated" if broken else "missing_verdict", " ".join(broken or silent) + said)
+        )
+    elif faults and (
+        answer.by == "plan" or sum(bool(v.faults) for v in state.pursuit.verdicts) > rules.limits.max_corrections
+    ):
         yield e.Stopping(now, stop("unverified", " ".join(faults) + said))
     elif faults:
         message = f"That answer was not accepted. {' '.join(faults)} Finish the work, or correct the answer."
@@ -123,7 +141,7 @@ def _left_blocked(state: RunState) -> list[str]:
 
 
 def _contradictions(state: RunState, rules: Rules, text: str) -> Iterator[str]:
-    """The answer claims a status that no result has. A read made before the last effect may be out of date."""
+    """The answer claims a status that no result has. Reads from before the last effect are out of date."""
     actual: dict[str, set[str]] = {}
     for step in state.steps.values():
         declared = rules.contracts[step.via].status if step.succeeded else None

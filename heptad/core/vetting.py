@@ -69,7 +69,9 @@ def vet_goal(goal: Goal, definition: Definition, today: date) -> None:
     if goal.preferences:
         _vet_weights(goal.preferences.values(), "input.preferences")
     for name in goal.preferences.keys() - definition.preferences.keys() if definition.preferences else ():
-        raise DefinitionError(f"{definition.name} weighs only {', '.join(definition.preferences)} - at `$.input.preferences.{name}`")
+        raise DefinitionError(
+            f"{definition.name} weighs only {', '.join(definition.preferences)} - at `$.input.preferences.{name}`"
+        )
 
 
 def vet_timezone(name: str) -> None:
@@ -86,11 +88,18 @@ def _vet_contract(contract: Contract, known: Schemas, definition: Definition) ->
     _vet_all([c for c in (contract.precondition, contract.approval) if isinstance(c, str)], BEFORE_CALL, own, at)
     _vet_all(filter(None, [contract.expect]), AFTER_CALL, own | {"result": contract.output_schema}, at)
     if contract.verify and contract.verify_that:
-        _vet_all([contract.verify_that], (*BEFORE_CALL, "result"), own | {"result": contracts[contract.verify].output_schema}, at)
+        _vet_all(
+            [contract.verify_that],
+            (*BEFORE_CALL, "result"),
+            own | {"result": contracts[contract.verify].output_schema},
+            at,
+        )
     if contract.fallback and contracts[contract.fallback].effect != contract.effect:
         raise DefinitionError(f"{contract.name} and its fallback {contract.fallback} must have the same effect.")
     if contract.status:
-        _vet_all([f"result.{contract.status.field}"], ("result",), {"result": contract.output_schema}, at, condition=False)
+        _vet_all(
+            [f"result.{contract.status.field}"], ("result",), {"result": contract.output_schema}, at, condition=False
+        )
 
 
 def _vet_conditions(constraints: Iterable[str], success: Iterable[str], known: Schemas, at: str) -> None:
@@ -100,13 +109,17 @@ def _vet_conditions(constraints: Iterable[str], success: Iterable[str], known: S
         _vet_all([criterion], OF_RUN, known, f"{at}success[{index}]")
 
 
-def _vet_playbook(playbook: Playbook, definition: Definition, offered: Mapping[str, Contract], known: Schemas, at: str) -> None:
+def _vet_playbook(
+    playbook: Playbook, definition: Definition, offered: Mapping[str, Contract], known: Schemas, at: str
+) -> None:
     if not (playbook.match or playbook.task or playbook.when or playbook.standby):
-        raise DefinitionError(f'say when to use {playbook.name} with match, task or when ("true" is always) - at `$.{at}`')
+        raise DefinitionError(
+            f'say when to use {playbook.name} with match, task or when ("true" is always) - at `$.{at}`'
+        )
     results: Json = {}
     for index, step in enumerate(playbook.steps):
         here = f"{at}.steps[{index}]"
-        for call in filter(None, (step, step.fallback)):
+        for call in step.calls():
             with _at(here if call is step else f"{here}.fallback"):
                 schema = _contract(offered, call.tool).input_schema
                 for name in set(schema.get("required", ())) - call.args.keys():
@@ -143,7 +156,9 @@ def _schemas(definition: Definition) -> Schemas:
         "context": definition.context_schema,
         "goal": _fields(_input_names(definition)),
         "role": _fields(sorted(definition.role.variables) if definition.role else ()),
-        "results": {"properties": {c.name: c.output_schema for c in definition.contracts if not c.name.startswith("_")}},
+        "results": {
+            "properties": {c.name: c.output_schema for c in definition.contracts if not c.name.startswith("_")}
+        },
         "args": None if None in takes else _fields(name for each in takes for name in each or ()),
     }
 

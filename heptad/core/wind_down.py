@@ -39,7 +39,11 @@ def _outlasts_stop(state: RunState, row: e.Row, at_once: bool) -> bool:
     if isinstance(row, e.ReviewOpened):
         return row.kind == "uncertain" or (_is_hook(state, row.step) and not at_once)
     if isinstance(row, e.Called):
-        return row.effect != "read" or (row.purpose == "lookup" and not row.delay_ms) or (_is_hook(state, row.step) and not at_once)
+        return (
+            row.effect != "read"
+            or (row.purpose == "lookup" and not row.delay_ms)
+            or (_is_hook(state, row.step) and not at_once)
+        )
     return False
 
 

@@ -37,7 +37,9 @@ class Admission:
         definition = await self._store.definition(target.definition)
         if request.timezone or isinstance(request.input, Goal):
             check_goal(definition, request, now_ms())
-        text, goal = (request.input.objective, request.input) if isinstance(request.input, Goal) else (request.input, None)
+        text, goal = (
+            (request.input.objective, request.input) if isinstance(request.input, Goal) else (request.input, None)
+        )
         admitted = e.Admitted(
             now_ms(),
             format=e.JOURNAL_FORMAT,
@@ -57,7 +59,15 @@ class Admission:
             stream=request.stream,
             fresh=request.fresh,
         )
-        asked = (request.agent, request.input, request.user, request.context, request.conversation, request.task, request.timezone)
+        asked = (
+            request.agent,
+            request.input,
+            request.user,
+            request.context,
+            request.conversation,
+            request.task,
+            request.timezone,
+        )
         op = await self._op([admitted], target, digest(asked))
         if request.conversation:
             op["conversation"] = conversation_key(tenant, request.user, request.conversation)

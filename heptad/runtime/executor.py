@@ -110,7 +110,9 @@ class Executor:
         served.policies[version] = config.policy_for(self._agent, served.tool.name, in_code) if offered else in_code
         return served.policies[version]
 
-    async def _guarded(self, served: _Served, policy: ToolPolicy, call: Call, attempt: Callable[[], Awaitable[Outcome]]) -> Outcome:
+    async def _guarded(
+        self, served: _Served, policy: ToolPolicy, call: Call, attempt: Callable[[], Awaitable[Outcome]]
+    ) -> Outcome:
         timeout_s = served.contract.timeout_s
         if served.guards.idle(policy) and served.prepared and not self._slots.locked():
             probe = False

@@ -16,7 +16,9 @@ from heptad.runtime.runs import Runs
 def turn_position(journal: list[e.Event], turn: int) -> int:
     """Where the model was asked for its `turn`th reply, counting from 1."""
     asks = [
-        at for at, event in enumerate(journal) if isinstance(event, e.Asked) and (event.purpose, event.model, event.attempt) == ("step", 0, 1)
+        at
+        for at, event in enumerate(journal)
+        if isinstance(event, e.Asked) and (event.purpose, event.model, event.attempt) == ("step", 0, 1)
     ]
     if not 1 <= turn <= len(asks):
         raise BadRequest(f"There is no turn {turn}: this run has {len(asks)}.")

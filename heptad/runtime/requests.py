@@ -10,10 +10,10 @@ from msgspec import Meta
 from heptad.core.dates import local_date
 from heptad.core.definition import Definition
 from heptad.core.goals import Goal
-from heptad.core.vetting import vet_goal, vet_timezone
 from heptad.core.schema import checker
 from heptad.core.transcript import MAX_ARGUMENT_NESTING, too_deep
 from heptad.core.values import Json
+from heptad.core.vetting import vet_goal, vet_timezone
 from heptad.errors import BadRequest, DefinitionError, TooLarge
 from heptad.runtime.deployment import Target
 

@@ -23,7 +23,17 @@ if TYPE_CHECKING:
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 EFFECTS = 'effect="read" (changes nothing), "idempotent" (safe to repeat under one key) or "write" (at most once)'
 
-_AS_GIVEN = ("timeout_s", "polling", "precondition", "approval", "approval_ttl_s", "verify_that", "critical", "expect", "handoff")
+_AS_GIVEN = (
+    "timeout_s",
+    "polling",
+    "precondition",
+    "approval",
+    "approval_ttl_s",
+    "verify_that",
+    "critical",
+    "expect",
+    "handoff",
+)
 _READS_ONLY = ("polling", "freshness")
 _EFFECTS_ONLY = ("lookup", "undo", "verify", "invalidates")
 
@@ -79,7 +89,9 @@ def check_fit(effect: str | None, options: Mapping[str, Any]) -> None:
         if options.get(name) is not None and not hasattr(options[name], "contract"):
             raise DefinitionError(f"{name}= takes a tool: decorate that function with @tool(effect=...)")
     consult = options.get("consult", ())
-    if not isinstance(consult, list | tuple) or any(getattr(getattr(r, "contract", None), "effect", "") != "read" for r in consult):
+    if not isinstance(consult, list | tuple) or any(
+        getattr(getattr(r, "contract", None), "effect", "") != "read" for r in consult
+    ):
         raise DefinitionError('consult= takes a list of tools that have effect="read"')
     verify, fallback = options.get("verify"), options.get("fallback")
     if verify and verify.contract.effect != "read":

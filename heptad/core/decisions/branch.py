@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from heptad.core import constraints
 from heptad.core.conditions import holds
 from heptad.core.decisions import reflection, role
-from heptad.core.people import ask_person, in_question
 from heptad.core.decisions.stop import budget_left
 from heptad.core.decisions.tools import refused
 from heptad.core.definition import Contract
-from heptad.core.events import Called, Event, Parent, ReviewKind, ReviewOpened, Settled, Spawned, Stopping
+from heptad.core.events import Called, Event, Parent, ReviewKind, Settled, Spawned
+from heptad.core.people import ask_person, in_question
 from heptad.core.rules import Rules
 from heptad.core.state import RunState, Step
-from heptad.core.stops import stop
 from heptad.core.values import Failure, Outcome
 
 

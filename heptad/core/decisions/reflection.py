@@ -22,11 +22,19 @@ def before_step(state: RunState, rules: Rules, step: Step, now: int) -> Iterator
     """What could make a critical action fail? By rule: whatever made the very same call fail before."""
     for earlier in state.steps.values():
         error = earlier.outcome.error if earlier.outcome else None
-        if error and error.kind in ("business", "fault") and (earlier.via, earlier.arguments) == (step.via, step.arguments):
+        if (
+            error
+            and error.kind in ("business", "fault")
+            and (earlier.via, earlier.arguments) == (step.via, step.arguments)
+        ):
             signal = Signal("escalate", detail=f"The same call has already failed with {error.code}.")
-            yield from conclude(state, rules, e.Reflected(now, "before", step.id, "critical", "rule", error.code, signal))
+            yield from conclude(
+                state, rules, e.Reflected(now, "before", step.id, "critical", "rule", error.code, signal)
+            )
             return
-    yield _ask_model(rules, "before", step.id, "critical", now) or e.Reflected(now, "before", step.id, "critical", "rule")
+    yield _ask_model(rules, "before", step.id, "critical", now) or e.Reflected(
+        now, "before", step.id, "critical", "rule"
+    )
 
 
 def after_step(state: RunState, rules: Rules, step: Step, now: int) -> Iterator[e.Event]:
@@ -43,7 +51,11 @@ def after_step(state: RunState, rules: Rules, step: Step, now: int) -> Iterator[
     elif asked := _ask_model(rules, "after", step.id, cause, now):
         yield asked
     else:
-        doubt = Signal("retry", "other_tool", f"The result of {step.via} is not as expected.") if step.succeeded and code else None
+        doubt = (
+            Signal("retry", "other_tool", f"The result of {step.via} is not as expected.")
+            if step.succeeded and code
+            else None
+        )
         yield from conclude(state, rules, e.Reflected(now, "after", step.id, cause, "rule", code, doubt))
 
 
@@ -93,7 +105,9 @@ def conclude(state: RunState, rules: Rules, found: e.Reflected) -> Iterator[e.Ev
     )
     yield e.Reflected(now, found.point, found.step, found.cause, found.by, found.code, signal, recurring)
     if signal and signal.kind == "retry" and found.point == "before":
-        yield e.Settled(now, found.step, Outcome(error=refused("reconsider", f"Not run. {signal.detail}")), "reflection")
+        yield e.Settled(
+            now, found.step, Outcome(error=refused("reconsider", f"Not run. {signal.detail}")), "reflection"
+        )
     elif signal and signal.kind == "escalate" and found.point != "before":
         yield ask_person(state, rules, None, "escalation", f"{signal.detail} Go on?", now)
 

@@ -134,7 +134,8 @@ def _returned(event: Json, events: Sequence[Json]) -> str:
 def _settled(event: Json, events: Sequence[Json]) -> str:
     tool, reason = _tool(events, event["step"]), event.get("reason")
     if reason in ("firewall", "reflection"):
-        return f"{tool} was refused before it ran ({event['outcome']['error']['code']}): {event['outcome']['error']['message']}"
+        error = event["outcome"]["error"]
+        return f"{tool} was refused before it ran ({error['code']}): {error['message']}"
     return f"{tool} is settled: {reason}." if reason and reason != "merged" and " decided: " not in reason else ""
 
 

@@ -105,7 +105,7 @@ def _check(state: RunState, rules: Rules, answer: e.Drafted, now: int) -> Iterat
     faults = [
         *(f"{criterion} does not hold." for criterion, held in criteria.items() if not held),
         *(str(verdict or f"{name} refused it.") for name, verdict in verdicts.items() if verdict not in (True, None)),
-        *filter(None, [answer.by == "plan" and rules.check_output(answer.output)]),
+        *filter(None, [rules.check_output(answer.output) if answer.by == "plan" else None]),
         *_contradictions(state, rules, as_text(answer.output)),
     ]
     yield e.Checked(now, checks, (*broken, *silent, *faults))
@@ -153,7 +153,8 @@ def _contradictions(state: RunState, rules: Rules, text: str) -> Iterator[str]:
         declared = rules.contracts[tool].status
         assert declared is not None
         if (claimed := _claims(declared, text)) and claimed.isdisjoint(found):
-            yield f"It says {' or '.join(sorted(claimed))}, but {tool} gave {declared.field} {', '.join(sorted(found))}."
+            said, gave = " or ".join(sorted(claimed)), ", ".join(sorted(found))
+            yield f"It says {said}, but {tool} gave {declared.field} {gave}."
 
 
 def _claims(declared: StatusField, text: str) -> set[str]:

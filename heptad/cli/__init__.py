@@ -1,0 +1,40 @@
+"""The command line. Each public module here is one command, named `command`, and only the one asked for is imported."""
+
+import os
+import pkgutil
+import sys
+from importlib import import_module
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from heptad.errors import HeptadError
+
+
+def main() -> None:
+    names = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+    app = typer.Typer(callback=_heptad, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    for name in set(names).intersection(sys.argv[1:2]) or names:
+        command = import_module(f"{__name__}.{name}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    try:
+        app(prog_name="heptad")
+    except HeptadError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"heptad {version('heptad')}")
+        raise typer.Exit
+
+
+def _heptad(_: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False) -> None:
+    """A durable, fast runtime for LLM agents."""

@@ -1,0 +1,3 @@
+from heptad.cli import main
+
+main()

@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from heptad.assembly import ask_user
     from heptad.core.definition import Handler, Limits, Retry
     from heptad.core.goals import Goal, Input, Preference, Risk, StatusField
+    from heptad.core.learned_policy import Routing, Termination
+    from heptad.core.memory_policy import Memory
     from heptad.core.plans import Fallback, PlanStep, Playbook
     from heptad.core.roles import Role, RoleState, Transition
     from heptad.core.signals import Case, Reflection
@@ -28,6 +30,7 @@ __all__ = [
     "HeptadError",
     "Input",
     "Limits",
+    "Memory",
     "Model",
     "PlanStep",
     "Playbook",
@@ -38,10 +41,12 @@ __all__ = [
     "Risk",
     "Role",
     "RoleState",
+    "Routing",
     "Run",
     "RunContext",
     "Sandbox",
     "StatusField",
+    "Termination",
     "Tool",
     "ToolError",
     "Toolset",
@@ -57,6 +62,8 @@ _MODULES = (
     "core.plans",
     "core.roles",
     "core.signals",
+    "core.learned_policy",
+    "core.memory_policy",
     "core.definition",
     "llm.model",
     "tools",

@@ -7,9 +7,11 @@ from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from heptad.assembly import Parts, ToolLike, assemble, checked, output_schema
+from heptad.assembly import Parts, ToolLike, assemble, checked, output_schema, with_service_tools
 from heptad.core.definition import Definition, Handler, Limits
 from heptad.core.goals import Goal, Input, Preference, Risk
+from heptad.core.learned_policy import Routing, Termination
+from heptad.core.memory_policy import Memory
 from heptad.core.plans import Playbook
 from heptad.core.roles import Role
 from heptad.core.signals import Reflection
@@ -66,6 +68,9 @@ class Agent:
         planning: Literal["stepwise", "planned"] = "stepwise",
         reflection: Reflection | None = None,
         reflection_model: Model | str | None = None,
+        memory: Memory | None = None,
+        routing: Routing | None = None,
+        termination: Termination | None = None,
         limits: Limits | None = None,
         handlers: Iterable[Handler] = (),
         rollback: bool = False,
@@ -118,9 +123,13 @@ class Agent:
                     planning=planning,
                     reflection=reflection,
                     reflection_model=reflector.spec if reflector else None,
+                    memory=memory,
+                    routing=routing or Routing(),
+                    termination=termination or Termination(),
                     **given,
                 )
             )
+            self.definition = with_service_tools(self.definition)
             vet_definition(self.definition)
             scaling = Scaling(
                 min_instances=min_instances,

@@ -8,7 +8,9 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from heptad.core.calls import model_tool
 from heptad.core.conditions import OF_RUN
-from heptad.core.definition import Contract
+from heptad.core.definition import Contract, Definition
+from heptad.core.memory_tools import memory_contracts
+from heptad.core.routing_tools import routing_contracts
 from heptad.core.rules import PAGER, RESERVE
 from heptad.core.values import Json
 from heptad.core.verify import TYPE_CHECK
@@ -94,6 +96,13 @@ def assemble(
     del contracts[PAGER.name], contracts[RESERVE.name]
     _check_executors(code.values())
     return Parts(tuple(contracts.values()), code, children, tuple(h.name for h in hooks), tuple(c.name for c in checks))
+
+
+def with_service_tools(definition: Definition) -> Definition:
+    added = (*memory_contracts(definition), *routing_contracts(definition))
+    for name in {each.name for each in added} & {each.name for each in definition.contracts}:
+        raise DefinitionError(f"{name} is the name of a built-in tool of this agent. Rename yours with name=.")
+    return msgspec.structs.replace(definition, contracts=(*definition.contracts, *added))
 
 
 def output_schema(output_type: Any) -> Json:

@@ -25,6 +25,7 @@ class Settings(BaseSettings):
     postgres_url: str | None = Field(default=None, repr=False)
     ray_address: str | None = Field(default=None, validation_alias=AliasChoices("ray_address", "RAY_ADDRESS"))
     api_key: str | None = Field(default=None, repr=False)
+    url: str | None = None  # of a remote Heptad, to use over HTTP
     app: str | None = None
     blob_url: str | None = Field(default=None, repr=False)
     allow_lossy_redis: bool = False
@@ -33,6 +34,7 @@ class Settings(BaseSettings):
     idle_s: PositiveFloat = 300.0
     drain_s: PositiveFloat = 30.0
     max_queued_runs: PositiveInt = 100_000
+    service_replicas: PositiveInt = 1  # of the memory, router and terminator actors
 
     @property
     def blobs(self) -> str:

@@ -27,6 +27,7 @@ class Site(Record, frozen=True, kw_only=True):
     idle_s: float
     drain_s: float
     max_queued_runs: int
+    service_replicas: int
 
     @property
     def namespace(self) -> str:

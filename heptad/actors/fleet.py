@@ -13,7 +13,7 @@ from ray.exceptions import ActorDiedError, RayError
 
 from heptad.actors.base import SUPERVISOR, Health, Site
 from heptad.mailbox import spawn
-from heptad.runtime.plan import Slot
+from heptad.runtime.plan import SERVICES, Slot
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,7 @@ _CLASSES = {
     "instance": ("instance", "Instance"),
     "isolated": ("instance", "Instance"),
     "alone": ("instance", "Instance"),
+    **dict.fromkeys(SERVICES, ("service", "ServiceActor")),
 }
 _ASK_EVERY_S = 1.0
 

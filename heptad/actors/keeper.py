@@ -32,6 +32,7 @@ def main() -> None:
         idle_s=settings.idle_s,
         drain_s=settings.drain_s,
         max_queued_runs=settings.max_queued_runs,
+        service_replicas=settings.service_replicas,
     )
     ray.init(namespace=site.namespace, log_to_driver=False)
     stopping = threading.Event()

@@ -13,10 +13,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from heptad.actors.base import Actor, Site
 from heptad.actors.fleet import Fleet
+from heptad.actors.submitter import Submitter
 from heptad.errors import NotFound, Unavailable
 from heptad.runtime import plan
 from heptad.runtime.deployment import Deployment, GatewayPlan
-from heptad.runtime.plan import Demand, Slot
+from heptad.runtime.plan import SERVICES, Demand, Slot
 
 _SURVEY_EVERY_S = 0.5
 _HUNG_AFTER_S = 30
@@ -36,18 +37,25 @@ class Supervisor(Actor):
         self._deployments: dict[str, Deployment] = {}
         self._needed_at: dict[str, float] = {}
         self._peaks: dict[str, tuple[int, float]] = {}
-        self._asked_at: dict[tuple[str, str], float] = {}
+        self._asked_at: dict[Slot, float] = {}
         self._nodes: list[dict[str, Any]] = []
         self._nodes_at = -math.inf
         self._stopping = False
         self.keep_running(self._serve())
+        self.keep_running(Submitter(site, self.store).serve())
+
+    async def describe(self) -> Site:
+        return self.site
 
     async def executors(self, deployment: str, name: str) -> list[Any]:
-        """The replicas that answer. Asking starts them."""
+        """The replicas that answer, of an executor or, with an @ before its name, of a service. Asking starts them."""
         await self._adopted.wait()
-        self._asked_at[deployment, name] = time.monotonic()
-        wanted = plan.executor_slots(await self._deployment(deployment), name)
+        if name.startswith("@"):
+            wanted = [Slot.named(f"{name[1:]}#{number}") for number in range(self.site.service_replicas)]
+        else:
+            wanted = plan.executor_slots(await self._deployment(deployment), name)
         for slot in wanted:
+            self._asked_at[slot] = time.monotonic()
             await self._start(slot)
         members = [member for slot in wanted if (member := self._fleet.members.get(slot)) and not member.retiring]
         answering = await asyncio.gather(*(member.answers_within(1) for member in members))
@@ -56,6 +64,7 @@ class Supervisor(Actor):
     async def needed(self) -> bool:
         surveys = await self.store.everywhere({"op": "survey"})
         wanted = any(held or queued or unarchived for held, _, queued, unarchived in surveys)
+        wanted = wanted or bool(await self.store.partitions[0].call({"op": "keys", "table": "jobs"}))
         return wanted or any(member.health.load for member in self._fleet.members.values())
 
     async def drain(self) -> None:
@@ -101,8 +110,10 @@ class Supervisor(Actor):
             await self._start(slot)
         serving = {slot.owner for slot in self._fleet.members if slot.role in _HOSTS}
         for slot in self._fleet.members.keys() - {*wanted, Slot("archiver")}:
-            if slot.role != "executor" or slot.owner not in serving or self._idle(slot):
+            on_call = slot.role in SERVICES or (slot.role == "executor" and slot.owner in serving)
+            if not on_call or self._idle(slot):
                 self._fleet.retire(slot)
+                self._asked_at.pop(slot, None)
         await self._forget(held | latest | {slot.owner for slot in self._fleet.members})
 
     def _active(self, held: set[str], latest: set[str], queued: Counter[tuple[str, bool]]) -> list[str]:
@@ -140,9 +151,9 @@ class Supervisor(Actor):
         demand = Demand(queued_alone, loads, frozenset(in_use))
         return list(plan.slots(deployment, demand, self._peaks[name][0], first_free))
 
-    def _idle(self, executor: Slot) -> bool:
-        asked_at = self._asked_at.get((executor.owner, executor.label.partition("/")[2]), -math.inf)
-        return min(self._fleet.members[executor].health.idle_s, time.monotonic() - asked_at) > self.site.idle_s
+    def _idle(self, slot: Slot) -> bool:
+        asked_at = self._asked_at.get(slot, -math.inf)
+        return min(self._fleet.members[slot].health.idle_s, time.monotonic() - asked_at) > self.site.idle_s
 
     async def _start(self, slot: Slot) -> None:
         if slot in self._fleet.members:

@@ -19,6 +19,9 @@ class Call(Record, frozen=True):
     result: Any = None  # for an undo hook, what the step gave
     fresh: bool = False  # no cached result will do
     config: int = 0  # the version that the run began with
+    definition: str = ""  # this and the next two are for services, which serve every agent
+    app: str = ""
+    deployment: str = ""
 
 
 def model_tool(index: int) -> str:

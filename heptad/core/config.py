@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta
 
 from heptad.core.definition import Count, Handler, Limits, Positive
+from heptad.core.learned_policy import ModelInService
+from heptad.core.memory_policy import Memory
 from heptad.core.values import Json, Record
 
 R = TypeVar("R", bound=Record)
@@ -41,6 +43,20 @@ class ToolRule(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     set: Json  # fields of ToolPolicy
 
 
+class MemoryRule(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    agent: str = "*"
+    set: Json  # fields of Memory, for agents that have one
+
+
+class Frozen(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """An agent that takes none of this tenant's runs until a person approves the review of run `notice`."""
+
+    tenant: str
+    app: str
+    agent: str
+    notice: str
+
+
 class Webhook(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     url: Annotated[str, Meta(pattern="^https?://")]
     secret: Annotated[str, Meta(min_length=16)]
@@ -53,7 +69,15 @@ class Config(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     limits: tuple[LimitRule, ...] = ()
     tools: tuple[ToolRule, ...] = ()
     handlers: tuple[Handler, ...] = ()
+    memory: tuple[MemoryRule, ...] = ()
     webhooks: tuple[Webhook, ...] = ()
+    models: tuple[ModelInService, ...] = ()
+    frozen: tuple[Frozen, ...] = ()
+
+    MANAGED: ClassVar[tuple[str, ...]] = ("models", "frozen")  # set by commands and by the runtime, not by files
+
+    def memory_for(self, agent: str, base: Memory) -> Memory:
+        return overridden(base, (rule.set for rule in self.memory if fnmatchcase(agent, rule.agent)))
 
     def limits_for(self, agent: str, task: str, base: Limits) -> Limits:
         return overridden(

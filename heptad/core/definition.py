@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from heptad.core.goals import Conditions, Input, Name, Preference, Risk, StatusField
+from heptad.core.learned_policy import Routing, Termination
+from heptad.core.memory_policy import Memory
 from heptad.core.plans import Playbook
 from heptad.core.roles import Role
 from heptad.core.signals import Reflection
-from heptad.core.values import Json, Record
+from heptad.core.values import Json, Record, Service
 
 Effect = Literal["read", "idempotent", "write"]
 Count = Annotated[int, Meta(ge=1)]
@@ -52,7 +54,8 @@ class Contract(Record, frozen=True, kw_only=True):
     status: StatusField | None = None
     handoff: bool = False  # it passes the user to a person
     offered: bool = True  # hooks are contracts too, but the model never sees them
-    served_by: Literal["code", "agent", "person", "pager", "store"] = "code"
+    served_by: Literal["code", "agent", "person", "pager", "store", "service"] = "code"
+    service: Service | None = None
 
 
 class ModelSpec(Record, frozen=True, kw_only=True):
@@ -68,6 +71,9 @@ class ModelSpec(Record, frozen=True, kw_only=True):
     requests_per_minute: float | None = None
     input_price: float = 0.0  # per million tokens
     output_price: float = 0.0
+    cached_input_price: float | None = None
+    window: int | None = None  # in tokens, where it is known
+    append_only: bool = False  # it refuses a conversation whose instructions, tools or earlier messages have changed
 
 
 class Limits(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -130,3 +136,6 @@ class Definition(Record, frozen=True, kw_only=True):
     planning: Literal["stepwise", "planned"] = "stepwise"  # for goals that no playbook covers
     reflection: Reflection | None = None
     reflection_model: ModelSpec | None = None
+    memory: Memory | None = None
+    routing: Routing = Routing()
+    termination: Termination = Termination()

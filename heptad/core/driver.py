@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from heptad.core import asides
 from heptad.core import events as e
+from heptad.core.advisers import ADVISERS
 from heptad.core.calls import Call, model_tool
 from heptad.core.decisions import memory
 from heptad.core.decisions.tools import refused
@@ -45,18 +46,21 @@ class Driver:
             earlier = (turn.standing for turn in reversed(self.history) if turn.standing)
             standing = role.locate(next((each for each in earlier if each.role == role.name), None))
         reaction = reaction_to(self.history[-1], self.state.request.input) if self.history else None
-        self.feed(e.Began(now, config, window, guarded, self.rules.sensitive, standing, reaction))
+        notes = self.history[-1].notes if self.history else {}
+        self.feed(e.Began(now, config, window, guarded, self.rules.sensitive, standing, reaction, notes))
 
     def take_unsaved(self) -> Unsaved:
         events, self.unsaved = self.unsaved, []
         return Unsaved(self.state.version - len(events), events)
 
-    def rows_to_start(self) -> list[tuple[int, e.Asked | e.Called]]:
+    def rows_to_start(self) -> list[tuple[int, e.Work]]:
         """Each row once. An effect is held until the event that asks for it is saved."""
-        rows: list[tuple[int, e.Asked | e.Called]] = []
+        rows: list[tuple[int, e.Work]] = []
         for position, row in self.state.pending.items():
             if position not in self.started and (
-                type(row) is e.Asked or (type(row) is e.Called and (row.effect == "read" or position < self.saved))
+                type(row) is e.Asked
+                or type(row) is e.Sought
+                or (type(row) is e.Called and (row.effect == "read" or position < self.saved))
             ):
                 self.started.add(position)
                 rows.append((position, row))
@@ -83,13 +87,16 @@ class Driver:
         usual = memory.prompt(self.state, self.rules, self.history, row)
         return usual if row.purpose == "step" else asides.prompt(self.state, self.rules, row, usual)
 
-    def call(self, position: int, row: e.Asked | e.Called) -> Call:
-        """The message for an executor, which also serves a model that is Python code."""
+    def call(self, position: int, row: e.Work) -> Call:
+        """The message for a service or an executor. Executors also serve models that are Python code."""
         state, request = self.state, self.state.request
         if isinstance(row, e.Asked):
             prompt = self.prompt(row)
             tool, arguments = model_tool(row.model), {"messages": prompt.messages, "tools": prompt.tools}
             key, ref, result, fresh = "", "", None, False
+        elif isinstance(row, e.Sought):
+            tool, arguments = row.service, ADVISERS[row.service].question(state, self.rules, self.history, row)
+            key, ref, result, fresh = f"{request.tenant}:{request.id}:{position}", "", None, False
         else:
             step = state.steps[row.step]
             about = state.steps[step.plan.about] if step.plan.about else step

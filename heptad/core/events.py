@@ -1,18 +1,18 @@
 """The journal's vocabulary. An event's position in its journal is its id; `call` and `step` are such positions."""
 
 import re
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from heptad.core.definition import Effect
 from heptad.core.goals import Checks, Goal
 from heptad.core.plans import PlanStep
 from heptad.core.roles import Standing
 from heptad.core.signals import Signal
-from heptad.core.values import Failure, Json, Outcome, Record, Reply, Stop, Usage
+from heptad.core.values import Failure, Json, Outcome, Record, Reply, Service, Stop, Usage
 
 JOURNAL_FORMAT = 1
 
-ReviewKind = Literal["approval", "input", "uncertain", "escalation", "contract", "lesson", "outcome", "frozen"]
+ReviewKind = Literal["approval", "input", "uncertain", "escalation", "contract", "lesson", "outcome", "frozen", "fact"]
 DECISIONS: dict[ReviewKind, tuple[str, ...]] = {
     "approval": ("approve", "reject"),
     "input": ("answer", "reject"),
@@ -22,6 +22,7 @@ DECISIONS: dict[ReviewKind, tuple[str, ...]] = {
     "lesson": ("approve", "reject"),
     "outcome": ("approve", "reject"),
     "frozen": ("approve",),
+    "fact": ("approve", "reject"),
 }
 Point = Literal["before", "after", "end"]
 
@@ -49,6 +50,7 @@ class Notice(Record, frozen=True):
 
     kind: ReviewKind
     question: str
+    subject: Json
 
 
 class Review(Record, frozen=True, kw_only=True, omit_defaults=False):
@@ -106,13 +108,14 @@ class Began(Event, frozen=True):
     sensitive: tuple[str, ...] = ()
     standing: Standing | None = None
     reaction: Literal["thanks", "repeat"] | None = None  # what this message says of the turn before it
+    notes: Json = {}  # what that turn left for each service
 
 
 class Resumed(Event, frozen=True):
     """Another owner took over. The time since the last event is not the run's own."""
 
 
-# Each of the next four opens a row of the pending-call table.
+# Each of the next five opens a row of the pending-call table.
 
 
 class Asked(Event, frozen=True):
@@ -149,10 +152,17 @@ class ReviewOpened(Event, frozen=True):
     subject: str = ""  # the input that is asked for
 
 
-Row = Asked | Called | Spawned | ReviewOpened
+class Sought(Event, frozen=True):
+    service: Service
+    about: Json = {}
+    step: ClassVar[int] = 0  # advice is for the run as a whole
 
 
-# Each of the next five closes one.
+Work = Asked | Called | Sought  # what a run's owner carries out
+Row = Work | Spawned | ReviewOpened
+
+
+# Each of the next six closes one.
 
 
 class Replied(Event, frozen=True):
@@ -163,6 +173,12 @@ class Replied(Event, frozen=True):
 class AskFailed(Event, frozen=True):
     call: int
     error: Failure
+
+
+class Advised(Event, frozen=True):
+    call: int
+    value: Any = None
+    error: Failure | None = None
 
 
 class Returned(Event, frozen=True):
@@ -306,6 +322,7 @@ AnyEvent = (
     | Row
     | Replied
     | AskFailed
+    | Advised
     | Returned
     | Reviewed
     | Withdrawn

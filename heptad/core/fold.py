@@ -5,7 +5,7 @@ from typing import Any
 
 from heptad.core import events as e
 from heptad.core.fold_pursuit import APPLY_PURSUIT
-from heptad.core.state import RunState, Step
+from heptad.core.state import Advice, RunState, Step
 from heptad.core.transcript import annotated, assistant_message, exchange, tell
 from heptad.errors import StackError
 
@@ -55,6 +55,17 @@ def _replied(state: RunState, event: e.Replied) -> None:
     state.messages.append(message)
     state.refs = [call["id"] for call in reversed(message.get("tool_calls", ()))]
     state.turns.append([])
+
+
+def _sought(state: RunState, event: e.Sought) -> None:
+    state.pending[state.version] = event
+    state.sought_turn = len(state.turns)
+
+
+def _advised(state: RunState, event: e.Advised) -> None:
+    row = state.pending.pop(event.call)
+    assert isinstance(row, e.Sought)
+    state.advice.setdefault(row.service, []).append(Advice(len(state.turns), row.about, event.value, event.error))
 
 
 def _planned(state: RunState, event: e.Planned) -> None:
@@ -126,7 +137,7 @@ def _returned(state: RunState, event: e.Returned) -> None:
 def _reviewed(state: RunState, event: e.Reviewed) -> None:
     row = state.pending.pop(event.call)
     assert isinstance(row, e.ReviewOpened)
-    if row.kind == "outcome" and event.decision != "expired":
+    if (row.kind == "outcome" or state.request.notice) and event.decision != "expired":
         state.reviewed_outcome = event.decision == "approve"
     elif event.decision == "approve" and row.step:
         step = state.steps[row.step]
@@ -195,6 +206,8 @@ _APPLY: dict[type[e.Event], Callable[[RunState, Any], None]] = {
     e.Asked: _asked,
     e.Replied: _replied,
     e.AskFailed: _dropped,
+    e.Sought: _sought,
+    e.Advised: _advised,
     e.Planned: _planned,
     e.Called: _called,
     e.Spawned: _spawned,

@@ -4,6 +4,7 @@ import re
 from statistics import median
 from typing import Literal
 
+from heptad.core.decisions.memory import relevance
 from heptad.core.state import RunState, Step, Turn
 from heptad.core.values import Record, digest
 
@@ -26,6 +27,7 @@ _CAUSES: dict[str, Cause] = {
 class RunReport(Record, frozen=True, kw_only=True, omit_defaults=False):
     checked: bool | None  # what criteria, validators or a person's review said of the outcome, if anything
     tool_efficiency: float | None
+    memory_relevance: float | None
     root_cause: Cause
     failed_tool: str | None  # this and the next are of the last action that failed
     error_code: str | None
@@ -40,6 +42,7 @@ def report(state: RunState) -> RunReport:
     return RunReport(
         checked=_checked(state),
         tool_efficiency=_efficiency(state, actions) if actions else None,
+        memory_relevance=relevance(state),
         root_cause=_root_cause(state, failed),
         failed_tool=failed.plan.tool[:64] if failed else None,
         error_code=failed.error_code if failed else None,

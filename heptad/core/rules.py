@@ -52,6 +52,7 @@ class Rules:
         self.definition = definition
         self.config = config or Config()
         self.limits = self.config.limits_for(definition.name, task, definition.limits)
+        self.memory = definition.memory and self.config.memory_for(definition.name, definition.memory)
         self.changed = changed
         self.contracts = {contract.name: contract for contract in (PAGER, RESERVE, *definition.contracts)} | dict(
             changed

@@ -1,6 +1,6 @@
 """A run's state. Only `fold.apply` changes it."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -20,12 +20,13 @@ from heptad.core.events import (
     Review,
     ReviewOpened,
     Row,
+    Sought,
     Stopping,
     Understood,
 )
 from heptad.core.roles import Standing
 from heptad.core.stops import REASONS, Status
-from heptad.core.values import Json, Message, Outcome, Record, Stop, Usage
+from heptad.core.values import Failure, Json, Message, Outcome, Record, Service, Stop, Usage
 
 
 class Step(msgspec.Struct):
@@ -75,6 +76,14 @@ class Turn(Record, frozen=True):
     messages: list[Message]
     guarded: tuple[str, ...] = ()
     standing: Standing | None = None
+    notes: Json = {}  # by service
+
+
+class Advice(NamedTuple):
+    turn: int  # how many replies the model had given
+    about: Json
+    value: Any
+    error: Failure | None
 
 
 class Pursuit(msgspec.Struct):
@@ -136,6 +145,8 @@ class RunState(msgspec.Struct):
     standing: Standing | None = None
     reviewed_outcome: bool | None = None
     pursued: Pursuit | None = None
+    advice: dict[Service, list[Advice]] = {}
+    sought_turn: int = -1
 
     @property
     def pursuit(self) -> Pursuit:
@@ -145,8 +156,8 @@ class RunState(msgspec.Struct):
 
     @property
     def working(self) -> bool:
-        """Whether a model or a tool is being waited for, which is when the run's clock runs."""
-        return any(type(row) is Asked or type(row) is Called for row in self.pending.values())
+        """Whether a model, tool or service is being waited for, which is when the run's clock runs."""
+        return any(type(row) is Asked or type(row) is Called or type(row) is Sought for row in self.pending.values())
 
     @property
     def status(self) -> Status:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from heptad.core import asides, failure, planning, verify
 from heptad.core import events as e
+from heptad.core.advisers import ADVISERS, advisers_of
 from heptad.core.decisions import branch, goal, reflection, role, stop, tools
 from heptad.core.fold import apply
 from heptad.core.rules import Rules
@@ -73,9 +74,13 @@ def _go_on(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
         yield from verify.judge(state, rules, now)
     if state.pending or state.stopping or state.stop:
         return
-    if state.turns and state.turns[-1] and (verdict := stop.after_turn(state, rules, now)):
+    unjudged = state.turns and state.turns[-1] and state.sought_turn < len(state.turns)
+    if unjudged and (verdict := stop.after_turn(state, rules, now)):
         yield verify.named_for_constraint(state, verdict)
-    if not state.stopping:
+    for adviser in advisers_of(rules):
+        if not state.stopping:
+            yield from adviser.seek(state, rules, now)
+    if not (state.pending or state.stopping):
         yield from verify.nudge(state, rules, now)
         yield e.Asked(now, temperature=reflection.temperature(state, rules))
 
@@ -111,6 +116,9 @@ def _react(state: RunState, rules: Rules, happened: e.Event, now: int) -> Iterat
         case e.Returned() as returned, e.Called() | e.Spawned() as call:
             yield returned
             yield from _read_outcome(state, rules, call, returned, now)
+        case e.Advised(), e.Sought(service=service):
+            yield happened
+            yield from ADVISERS[service].heed(state, rules, state.advice[service][-1], now)
         case e.Began(), _ if not state.began and not state.stopping:
             yield happened
         case e.AskFailed(error=error), e.Asked() as asked:

@@ -23,6 +23,7 @@ REASONS: dict[str, tuple[str, Status]] = {
     "unknown_tool": ("FC-002", "failed"),
     "no_progress": ("FC-003", "failed"),
     "repeated_failure": ("FC-004", "failed"),
+    "futile": ("FC-005", "failed"),
     "missing_input": ("EC-001", "failed"),
     "model_error": ("EC-002", "failed"),
     "tool_error": ("EC-003", "failed"),
@@ -31,6 +32,7 @@ REASONS: dict[str, tuple[str, Status]] = {
     "unverified": ("EC-006", "failed"),
     "plan_failed": ("EC-007", "failed"),
     "infeasible": ("EC-008", "failed"),
+    "context_overflow": ("EC-009", "failed"),
     "internal_error": ("EC-099", "failed"),
 }
 

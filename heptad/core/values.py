@@ -7,6 +7,7 @@ from blake3 import blake3
 
 Json = dict[str, Any]
 Message = Json  # in the chat-completions format, with any fields of the provider's own
+Service = Literal["memory", "router", "terminator"]
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):

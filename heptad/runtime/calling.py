@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -22,6 +23,9 @@ from heptad.runtime.reservations import reserve
 from heptad.store.history import read_turns
 from heptad.store.partition import Partition
 from heptad.store.store import Store, conversation_key
+
+_ADVICE_PATIENCE_S = 30.0
+_SILENT_PATIENCE_S = 1.0
 
 
 class LiveRun:
@@ -49,10 +53,15 @@ class Caller:
     def __init__(self, store: Store, deployment: Deployment, locate: Locate) -> None:
         self._store, self._deployment = store, deployment
         self._executors = Executors(locate)
+        self._silent: set[str] = set()
         self._clients: dict[bytes, ChatClient] = {}
         self._client_of: dict[int, tuple[ModelSpec, ChatClient]] = {}
 
-    async def perform(self, run: LiveRun, position: int, row: e.Asked | e.Called) -> e.Event | None:
+    async def perform(self, run: LiveRun, position: int, row: e.Work) -> e.Event | None:
+        if isinstance(row, e.Sought):
+            await self._recover_history(run)
+            advice = await self._consult(run, position, row, row.service, _ADVICE_PATIENCE_S)
+            return e.Advised(now_ms(), position, advice.value, advice.error)
         if isinstance(row, e.Called):
             outcome = await self._call_tool(run, position, row)
             return e.Returned(now_ms(), position, outcome) if outcome else None
@@ -76,11 +85,32 @@ class Caller:
                 run.has_history = True
                 return last
 
+    async def _recover_history(self, run: LiveRun) -> None:
+        if not run.has_history and run.owned.state.began:
+            first, last = run.owned.state.began.history
+            await self.load_history(run, last - first, last)
+
+    async def _consult(self, run: LiveRun, position: int, row: e.Work, service: str, patience_s: float) -> Outcome:
+        """A service may have to start first. One that has let a run down gets little patience until it answers."""
+        request, target = run.owned.state.request, self._deployment.target
+        call = msgspec.structs.replace(
+            run.owned.call(position, row), definition=request.definition, app=request.app, deployment=target.deployment
+        )
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SILENT_PATIENCE_S if service in self._silent else patience_s):
+                for _ in range(2):  # the first may go to an actor that has since retired
+                    dispatch = Dispatch(self._executors, f"@{service}", 0, call, patience_s, run.partition, "")
+                    outcome = await dispatch.read()
+                    if not (outcome.error and outcome.error.code == "executor_lost"):
+                        self._silent.discard(service)
+                        return outcome
+        self._silent.add(service)
+        return Outcome(error=Failure("transient", "unavailable", f"The {service} actor did not answer."))
+
     async def _ask_model(self, run: LiveRun, position: int, row: e.Asked) -> Reply | Failure:
         owned = run.owned
-        if not run.has_history and owned.state.began:
-            first, last = owned.state.began.history
-            await self.load_history(run, last - first, last)
+        if not run.has_history:
+            await self._recover_history(run)
         spec = owned.rules.models[row.model]
         if spec.provider != "function":
             on_text = _streamer(run, position) if owned.state.request.stream and row.purpose == "step" else None
@@ -96,6 +126,9 @@ class Caller:
     async def _call_tool(self, run: LiveRun, position: int, row: e.Called) -> Outcome | None:
         owned = run.owned
         contract, veto = owned.rules.contracts[row.tool], owned.veto(row)
+        if contract.service and not veto:
+            await _wait_out(row)
+            return await self._consult(run, position, row, contract.service, contract.timeout_s)
         if row.effect == "read":
             if veto:
                 return Outcome(error=veto)

@@ -185,7 +185,7 @@ class Host:
             else:
                 run.partition.post(op, partial(self._committed, run, op["version"]))
 
-    async def _perform(self, run: LiveRun, position: int, row: e.Asked | e.Called) -> None:
+    async def _perform(self, run: LiveRun, position: int, row: e.Work) -> None:
         try:
             happened = await self._caller.perform(run, position, row)
         except Exception as error:

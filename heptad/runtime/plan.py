@@ -7,24 +7,26 @@ from typing import Literal, NamedTuple
 from heptad.runtime.deployment import Deployment
 
 EAGER_EXECUTORS = 4  # an agent with more starts each on first use, and retires it when idle
+SERVICES = ("memory", "router", "terminator")  # shared by all agents, and likewise
 
 
 class Slot(NamedTuple):
     """An actor's job. As text it is the actor's name in the Ray dashboard."""
 
-    role: Literal["archiver", "gateway", "instance", "isolated", "alone", "executor"]
+    role: Literal["archiver", "gateway", "instance", "isolated", "alone", "executor", "memory", "router", "terminator"]
     label: str = ""
     owner: str = ""  # its deployment or gateway
     number: int = 0
 
     def __str__(self) -> str:
-        return f"{self.role}:{self.label}@{self.owner}#{self.number}" if self.owner else self.role
+        job = f"{self.role}:{self.label}@{self.owner}" if self.owner else self.role
+        return job if self.role == "archiver" else f"{job}#{self.number}"
 
     @classmethod
     def named(cls, name: str) -> "Slot":
-        role, _, rest = name.partition(":")
-        label, _, rest = rest.rpartition("@")
-        owner, _, number = rest.partition("#")
+        job, _, number = name.partition("#")
+        role, _, rest = job.partition(":")
+        label, _, owner = rest.rpartition("@")
         return cls(role, label, owner, int(number or 0))  # type: ignore[arg-type]
 
 

@@ -2,63 +2,17 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime
 from importlib.resources import files
 from typing import Any, LiteralString
 
 import psycopg
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
-from heptad.core.state import RunState
 from heptad.errors import Unavailable
+from heptad.store.run_rows import COLUMNS
 
 _MIGRATION_LOCK = 0x68657074
-_COLUMNS = {
-    "tenant": "text",
-    "id": "text",
-    "agent": "text",
-    "definition": "text",
-    "status": "text",
-    "reason": "text",
-    "end_user": "text",
-    "conversation": "text",
-    "turn": "int4",
-    "parent": "text",
-    "created_at": "timestamptz",
-    "ended_at": "timestamptz",
-    "input_tokens": "int8",
-    "output_tokens": "int8",
-    "cost": "float8",
-    "request": "text",
-    "version": "int4",
-    "journal": "bytea",
-}
 Row = tuple[Any, ...]
-
-
-def run_row(state: RunState, journal: str, digest: str, conversation: str | None, turn: int | None) -> Row:
-    request, usage = state.request, state.usage
-    assert state.stop is not None and state.ended_at is not None
-    return (
-        request.tenant,
-        request.id,
-        request.agent,
-        request.definition,
-        state.status,
-        state.stop.reason,
-        request.user,
-        conversation,
-        turn,
-        request.parent.run if request.parent else None,
-        datetime.fromtimestamp(request.at / 1000, UTC),
-        datetime.fromtimestamp(state.ended_at / 1000, UTC),
-        usage.input_tokens,
-        usage.output_tokens,
-        usage.cost,
-        digest,
-        state.version,
-        journal.encode(),
-    )
 
 
 class Archive:
@@ -75,7 +29,8 @@ class Archive:
         )
 
     @asynccontextmanager
-    async def _connection(self) -> AsyncIterator[psycopg.AsyncConnection[Row]]:
+    async def connection(self) -> AsyncIterator[psycopg.AsyncConnection[Row]]:
+        """In autocommit mode."""
         await self._pool.open()
         try:
             async with self._pool.connection() as connection:
@@ -94,21 +49,22 @@ class Archive:
             return await self._query(sql, parameters)
 
     async def _query(self, sql: LiteralString, parameters: Sequence[Any] | dict[str, Any]) -> list[Row]:
-        async with self._connection() as connection:
+        async with self.connection() as connection:
             cursor = await connection.execute(sql, parameters, binary=True)
             return await cursor.fetchall() if cursor.description else []
 
     async def add_runs(self, rows: Sequence[Row]) -> None:
         try:
-            async with self._connection() as connection:
+            async with self.connection() as connection:
                 await _copy(connection, "heptad.runs", rows)
         except psycopg.errors.UniqueViolation:  # copied before a crash, or changed by a review after its end
-            async with self._connection() as connection, connection.transaction():
+            async with self.connection() as connection, connection.transaction():
                 await connection.execute("CREATE TEMP TABLE incoming (LIKE heptad.runs) ON COMMIT DROP")
                 await _copy(connection, "incoming", rows)
                 await connection.execute(
                     "INSERT INTO heptad.runs SELECT * FROM incoming ON CONFLICT (tenant, id) DO UPDATE"
-                    " SET version = excluded.version, journal = excluded.journal WHERE runs.version < excluded.version"
+                    " SET version = excluded.version, journal = excluded.journal, checked = excluded.checked"
+                    " WHERE runs.version < excluded.version"
                 )
 
     async def close(self) -> None:
@@ -116,8 +72,8 @@ class Archive:
 
 
 async def _copy(connection: psycopg.AsyncConnection[Row], table: LiteralString, rows: Sequence[Row]) -> None:
-    async with connection.cursor().copy(f"COPY {table} ({', '.join(_COLUMNS)}) FROM STDIN BINARY") as copy:
-        copy.set_types(list(_COLUMNS.values()))
+    async with connection.cursor().copy(f"COPY {table} ({', '.join(COLUMNS)}) FROM STDIN BINARY") as copy:
+        copy.set_types(list(COLUMNS.values()))
         for row in rows:
             await copy.write_row(row)
 

@@ -1,12 +1,13 @@
 """Choose memory: what the model is shown of the conversation, and what a run leaves to it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from heptad.core import routing
 from heptad.core.decisions.tools import offer
-from heptad.core.events import Asked
+from heptad.core.events import Asked, Event, Sought
 from heptad.core.rules import Rules
-from heptad.core.state import RunState, Turn
-from heptad.core.values import Message, Prompt, as_text
+from heptad.core.state import Advice, RunState, Turn
+from heptad.core.values import Json, Message, Prompt, as_text
 
 
 def prompt(state: RunState, rules: Rules, history: Sequence[Turn], row: Asked | None = None) -> Prompt:
@@ -40,4 +41,25 @@ def as_turn(state: RunState) -> Turn:
         if "approval" in step.passed and step.succeeded and step.via in (state.began.guarded if state.began else ())
     }
     cleared -= {step.via for step in state.steps.values() if step.in_doubt}
-    return Turn(state.messages, tuple(sorted(state.guarded - cleared)), state.standing)
+    notes = {"router": carried} if (carried := routing.carry(state)) else {}
+    return Turn(state.messages, tuple(sorted(state.guarded - cleared)), state.standing, notes)
+
+
+def applies(rules: Rules) -> bool:
+    return False
+
+
+def seek(state: RunState, rules: Rules, now: int) -> Iterator[Event]:
+    yield from ()
+
+
+def question(state: RunState, rules: Rules, history: Sequence[Turn], row: Sought) -> Json:
+    return row.about
+
+
+def heed(state: RunState, rules: Rules, advice: Advice, now: int) -> Iterator[Event]:
+    yield from ()
+
+
+def relevance(state: RunState) -> float | None:
+    return None

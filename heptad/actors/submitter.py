@@ -1,0 +1,55 @@
+"""The supervisor's part in jobs: submit those that Redis lists and Ray does not know, and notice those that died."""
+
+import asyncio
+import logging
+import shlex
+import sys
+from functools import cached_property
+from typing import Any
+
+from heptad.actors.base import Site
+from heptad.store.jobs import Ending, end_job
+from heptad.store.store import Store
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY_S = 1.0
+
+
+class Submitter:
+    def __init__(self, site: Site, store: Store) -> None:
+        self._site, self._store = site, store
+        self._asked = asyncio.Event()
+
+    async def serve(self) -> None:
+        partition = self._store.partitions[0]
+        partition.channels.listen("deployed", lambda _: self._asked.set())
+        while True:
+            self._asked.clear()
+            for job in await partition.call({"op": "keys", "table": "jobs"}, None):
+                try:
+                    if fault := await asyncio.to_thread(self._tend, job):
+                        await end_job(self._store, job, Ending(error=fault))
+                except (RuntimeError, OSError, ValueError) as error:
+                    log.warning("Job %s waits for Ray's job server: %s", job, error)
+            timer = asyncio.get_running_loop().call_later(_LOOK_EVERY_S, self._asked.set)
+            await self._asked.wait()
+            timer.cancel()
+
+    @cached_property
+    def _client(self) -> Any:
+        from ray.job_submission import JobSubmissionClient
+
+        return JobSubmissionClient()
+
+    def _tend(self, job: str) -> str | None:
+        """Why the job will never report, if it will not."""
+        try:
+            known = self._client.get_job_info(job)
+        except RuntimeError as error:
+            if "404" not in str(error):
+                raise
+            command = [sys.executable, "-P", "-m", "heptad.pipelines.jobs", self._site.namespace, job]
+            self._client.submit_job(entrypoint=shlex.join(command), submission_id=job)
+            return None
+        return f"Job {job} ended as {known.status}: {known.message}" if known.status.is_terminal() else None

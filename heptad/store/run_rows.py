@@ -1,0 +1,59 @@
+"""An ended run as a row of `heptad.runs`."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from heptad.core.goals import Checks
+from heptad.core.report import RunReport
+from heptad.core.state import RunState
+
+_TYPES = {
+    "text": "tenant id app agent agent_version definition task status reason end_user parent reaction root_cause"
+    " failed_tool error_code topic request conversation",
+    "int4": "turn model_turns calls checks_required checks_ran version",
+    "int8": "input_tokens output_tokens",
+    "float4": "tool_efficiency memory_relevance confidence",
+    "float8": "cost",
+    "bool": "checked handed_off",
+    "timestamptz": "created_at ended_at",
+    "bytea": "journal",
+}
+COLUMNS = {name: kind for kind, names in _TYPES.items() for name in names.split()}
+
+
+def run_row(state: RunState, report: RunReport, **stored: Any) -> tuple[Any, ...]:
+    """`stored` is what the state does not know: agent_version, journal, request, conversation and turn."""
+    request, usage = state.request, state.usage
+    assert state.stop is not None and state.ended_at is not None
+    checks = state.pursued.verdicts[-1].checks if state.pursued and state.pursued.verdicts else Checks()
+    values = stored | {
+        "tenant": request.tenant,
+        "id": request.id,
+        "app": request.app,
+        "agent": request.agent,
+        "definition": request.definition,
+        "task": request.task,
+        "status": state.status,
+        "reason": state.stop.reason,
+        "end_user": request.user,
+        "parent": request.parent.run if request.parent else None,
+        "created_at": datetime.fromtimestamp(request.at / 1000, UTC),
+        "ended_at": datetime.fromtimestamp(state.ended_at / 1000, UTC),
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cost": usage.cost,
+        "model_turns": len(state.turns),
+        "calls": len(state.steps),
+        "checks_required": checks.required,
+        "checks_ran": checks.ran,
+        "reaction": state.began.reaction if state.began else None,
+        "version": state.version,
+        "failed_tool": _storable(report.failed_tool),
+        "error_code": _storable(report.error_code),
+    }
+    return tuple(values[name] if name in values else getattr(report, name) for name in COLUMNS)
+
+
+def _storable(text: str | None) -> str | None:
+    """A model or a tool chose it, and one NUL would make PostgreSQL refuse the whole batch."""
+    return text and text[:200].replace("\0", "")

@@ -47,4 +47,4 @@ async def run_report(runs: Runs, tenant: str, run: str) -> Report:
     source = next((source for source, verdict in verdicts.items() if verdict is not None), None)
     outcome = "unknown" if source is None else "good" if verdicts[source] else "bad"
     fields = msgspec.structs.asdict(own) | {"run": run, "outcome": outcome, "outcome_from": source}
-    return Report(**fields)
+    return msgspec.convert(fields, Report)

@@ -1,6 +1,6 @@
 """Runs with one write each, through HTTP on the real stack, while its processes are killed with SIGKILL.
 
-Usage: uv run scripts/chaos.py [--runs N] [--kills K] [--seed S] [--home DIR]
+Usage: uv run scripts/chaos.py [--runs N] [--kills K] [--partitions P] [--seed S] [--home DIR]
 The judge is a ledger to which the tool adds a line each time it really runs. Exits with 1 on any violation.
 """
 
@@ -15,7 +15,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -127,20 +127,21 @@ class Client:
 
 
 class Killer:
-    def __init__(self, session: Session) -> None:
-        self._settings = session.settings
-        self._redis = redis.Redis.from_url(session.stack.endpoints.redis_urls[0], decode_responses=True)
+    def __init__(self, session: Session, partitions: list[Settings]) -> None:
+        self._stacks = [session.settings, *partitions]
+        self._servers = [redis.Redis.from_url(url, decode_responses=True) for url in session.stack.endpoints.redis_urls]
 
     def processes(self, kind: str) -> list[psutil.Process]:
         """Only this stack's own."""
-        status = stack.status(self._settings)
-        if status is None:
-            raise Violation("The launcher has gone.")
+        statuses = [stack.status(settings) for settings in self._stacks]
+        if None in statuses:
+            raise Violation("A launcher has gone.")
         found = []
         with suppress(psutil.Error):
             if kind not in ACTORS:
-                return [psutil.Process(each.pid) for each in status.services if each.name == kind and each.pid]
-            for process in psutil.Process(status.launcher_pid).children(recursive=True):
+                pids = [each.pid for status in statuses for each in status.services if each.name == kind]
+                return [psutil.Process(pid) for pid in pids] if all(pids) else []
+            for process in psutil.Process(statuses[0].launcher_pid).children(recursive=True):
                 with suppress(psutil.Error):
                     if " ".join(process.cmdline()).startswith(ACTORS[kind]):
                         found.append(process)
@@ -155,12 +156,16 @@ class Killer:
 
     async def seconds_until_moving(self, pid: int) -> float | None:
         """Until the last of a dead instance's runs has a new event. None if it had no runs."""
-        began, prefix = time.monotonic(), key_prefix(0)
+        began = time.monotonic()
         await asyncio.sleep(0.2)  # its last commit may still be on its way
-        owners = self._redis.keys(f"{prefix}owned:*/{pid}/*")
-        headers = [f"{prefix}run:{run}" for owner in owners for run in self._redis.hkeys(owner)]
-        versions = {header: self._redis.hget(header, "version") for header in headers}
-        await until(lambda: all(self._redis.hget(h, "version") != v for h, v in versions.items()), "runs to move")
+        headers = [
+            (server, f"{key_prefix(number)}run:{run}")
+            for number, server in enumerate(self._servers)
+            for owner in server.keys(f"{key_prefix(number)}owned:*/{pid}/*")
+            for run in server.hkeys(owner)
+        ]
+        versions = [(server, header, server.hget(header, "version")) for server, header in headers]
+        await until(lambda: all(server.hget(key, "version") != old for server, key, old in versions), "runs to move")
         return time.monotonic() - began if versions else None
 
 
@@ -223,13 +228,13 @@ async def archived(session: Session, expected: int) -> int:
 
 
 async def judge(
-    session: Session, service: Service, script: Script, ledger: Path, arguments: argparse.Namespace
+    session: Session, service: Service, script: Script, killer: Killer, ledger: Path, arguments: argparse.Namespace
 ) -> Json:
     began, headers = time.monotonic(), {"authorization": f"Bearer {service.key}"}
     connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(total=30)
     async with aiohttp.ClientSession(service.url, headers=headers, connector=connector, timeout=timeout) as http:
         client = Client(http)
-        recoveries = await storm(client, script, Killer(session), arguments)
+        recoveries = await storm(client, script, killer, arguments)
         decisions = await settle(client, ledger)
     lines = Counter(ledger.read_text().split())
     faults = {
@@ -241,6 +246,7 @@ async def judge(
     }
     return {
         "runs": len(client.views),
+        "partitions": len(session.store.partitions),
         "kills": Counter(victims(arguments.kills, random.Random())),
         "resends": client.resends,
         "uncertain calls settled": decisions,
@@ -256,6 +262,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=10_000)
     parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--partitions", type=int, default=1, help="how many Redis servers")
     parser.add_argument("--seed", type=int, default=1, help="chooses the victims and the moments")
     parser.add_argument("--move-within", type=float, default=5, help="seconds allowed to a killed instance's runs")
     parser.add_argument("--home", type=Path, help="a new folder, in which the logs and the ledger are kept afterwards")
@@ -266,19 +273,24 @@ def main() -> None:
         parser.error("--home must not exist yet, since its runs would be counted")
 
     script = Script()
-    with tempfile.TemporaryDirectory() as scratch, ModelServer(script.respond, record=False) as server:
-        # It kills servers, so it never uses any that the environment names.
-        settings = Settings(home=arguments.home or scratch, redis_url=None, postgres_url=None, ray_address=None)
-        with Session(settings) as session:
-            ledger = settings.home / "ledger"
-            ledger.touch()
-            payment = tool(partial(pay, ledger), effect="write", name="pay", description="Pay the customer.")
-            service = Service(session)
-            session.call(service.offer([Agent("payer", model=Model("script", base_url=server.url), tools=[payment])]))
-            try:
-                report = asyncio.run(judge(session, service, script, ledger, arguments))
-            except Violation as violation:
-                sys.exit(f"Violation: {violation}")
+    with ExitStack() as held:
+        home = arguments.home or Path(held.enter_context(tempfile.TemporaryDirectory()))
+        server = held.enter_context(ModelServer(script.respond, record=False))
+        # It kills servers, so it never uses any that the environment names. Each further Redis is a stack of its own.
+        several = range(arguments.partitions if arguments.partitions > 1 else 0)
+        partitions = [Settings(home=home / f"redis-{n}", redis_url=None, postgres_url="unused") for n in several]
+        urls = [held.enter_context(stack.attach(each, ray=False)).endpoints.redis_urls[0] for each in partitions]
+        settings = Settings(home=home, redis_url=",".join(urls) or None, postgres_url=None, ray_address=None)
+        session = held.enter_context(Session(settings))
+        ledger = settings.home / "ledger"
+        ledger.touch()
+        payment = tool(partial(pay, ledger), effect="write", name="pay", description="Pay the customer.")
+        service = Service(session)
+        session.call(service.offer([Agent("payer", model=Model("script", base_url=server.url), tools=[payment])]))
+        try:
+            report = asyncio.run(judge(session, service, script, Killer(session, partitions), ledger, arguments))
+        except Violation as violation:
+            sys.exit(f"Violation: {violation}")
     print(json.dumps(report, indent=2))
     sys.exit(bool(report["violations"]))
 

@@ -93,7 +93,7 @@ class _Needs:
         if spec is None or (spec.origin is None and spec.submodule_search_locations is None):
             return
         path = spec.origin or f"{next(iter(spec.submodule_search_locations or ()), '')}/__init__.py"
-        if not path.endswith(".py") or path.startswith(_installed()):
+        if not path.endswith(".py") or is_installed(path):
             return
         text = importlib.util.decode_source(Path(path).read_bytes()) if spec.origin else ""
         self.sources[name] = Source(path, text, spec.submodule_search_locations is not None)
@@ -129,6 +129,10 @@ def _spec(name: str) -> importlib.machinery.ModuleSpec | None:
         return importlib.util.find_spec(name)
     within = getattr(_spec(parent), "submodule_search_locations", None)
     return importlib.machinery.PathFinder.find_spec(name, list(within)) if within else None
+
+
+def is_installed(path: str) -> bool:
+    return path.startswith(_installed())
 
 
 @cache

@@ -4,6 +4,24 @@ local DEATHS_BEFORE_ALONE = 3
 local STRAGGLER_S = 1200 -- TCP may deliver a request this long after its sender gave up on it
 local URGENT = 0 -- a score below this is claimed even by an instance that is full
 
+local function running(tenant) return meter('running:' .. tenant) end -- set, for a tenant with a cap on them
+local function spent_today(tenant) return quota_today('tenant:' .. tenant) end -- hash
+
+-- A run has left its owner. `spent` is its tokens and cost, given once, when it ends.
+local function account(run, spent)
+  local tenant = tenant_of(run)
+  if call('SREM', running(tenant), run) == 1 then pools_to_wake[call('HGET', header(run), 'pool')] = true end
+  if not spent then return end
+  local key = spent_today(tenant)
+  if call('HINCRBY', key, 'tokens', int(spent[1])) == spent[1] then call('EXPIRE', key, 86400) end
+  if spent[2] > 0 then call('HINCRBY', key, 'nanocost', int(math.min(spent[2] * 1e9 + 0.5, 1e15))) end
+end
+
+function ops.usage(op)
+  local tokens, cost = unpack(call('HMGET', spent_today(op.tenant), 'tokens', 'nanocost'))
+  return { tokens or '0', cost or '0', call('HGET', QUEUED, op.tenant) or '0' }
+end
+
 local function push(run, pool, deployment, score)
   local lane = deployment .. ':' .. tenant_of(run)
   call('ZADD', queue(pool, lane), 'LT', int(score), run)
@@ -15,6 +33,7 @@ local function enqueue(run, urgent)
   local owner, pool, deployment, score, deaths =
     unpack(call('HMGET', header(run), 'owner', 'pool', 'deployment', 'score', 'deaths'))
   if owner or not pool then return end
+  call('SREM', running(tenant_of(run)), run)
   if (tonumber(deaths) or 0) >= DEATHS_BEFORE_ALONE then pool = pool .. '.alone' end
   push(run, pool, deployment, urgent and URGENT - 1 or score)
 end
@@ -59,13 +78,14 @@ local function serving(pool, deployment)
   return call('HGET', registry('latest'), string.match(pool, '^[^.]*'))
 end
 
-local function take(op, taken, popped)
+local function take(op, taken, popped, capped)
   for i = 1, #popped, 2 do
     local run = popped[i]
     local key = header(run)
     local status, owner, started = unpack(call('HMGET', key, 'status', 'owner', 'started'))
     if status and not owner then
-      if not started then call('HINCRBY', QUEUED, tenant_of(run), -1) end
+      if started then call('DEL', draft(run)) else call('HINCRBY', QUEUED, tenant_of(run), -1) end
+      if capped then call('SADD', running(tenant_of(run)), run) end
       call('HSET', key, 'owner', op.owner, 'token', op.token, 'started', 1)
       call('HSET', owned(op.owner), run, op.token)
       taken[#taken + 1] = run
@@ -83,8 +103,14 @@ local function take_fairly(op)
     local lane = mine[(i + op.turn) % #mine + 1]
     local key = queue(op.pool, lane)
     local share = math.ceil(math.max(0, op.room - #taken) / (#mine - i + 1))
-    if op.room == 0 and op.urgent then share = math.min(64, call('ZCOUNT', key, '-inf', '(' .. URGENT)) end
-    if share > 0 then take(op, taken, call('ZPOPMIN', key, share)) end
+    local tenant = string.match(lane, ':(.*)')
+    local own_cap, common_cap = unpack(call('HMGET', registry('running_caps'), tenant, '*'))
+    local cap = tonumber(own_cap or common_cap)
+    if cap then share = math.min(share, cap - call('SCARD', running(tenant))) end
+    if share <= 0 and op.urgent and (cap or op.room == 0) then
+      share = math.min(64, call('ZCOUNT', key, '-inf', '(' .. URGENT))
+    end
+    if share > 0 then take(op, taken, call('ZPOPMIN', key, share), cap) end
     if call('EXISTS', key) == 0 then call('SREM', lanes(op.pool), lane) end
   end
   return taken

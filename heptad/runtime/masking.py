@@ -1,0 +1,40 @@
+"""What logs and spans may say: no card, ID or phone number, listed word or secret."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from heptad.core.preview import MASK
+from heptad.core.redaction import Redaction, Redactor
+from heptad.tools.redact import spellings, without
+
+_SHORTEST_SECRET = 8  # hiding "true" or "1" would only garble the log
+_SECRET_NAME = re.compile(r"(?:^|_)(?:KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)S?$", re.IGNORECASE)
+_LOOKS_SECRET = re.compile(
+    r"\b(?:hk_|sk-)[\w-]{16,}|(?<=[Bb]earer )[\w.~+/=-]{8,}|(?<=://)[^/\s@]{1,500}(?=@)|(?<=password=)[^\s&'\"]+"
+)
+_secrets: list[str] = []
+_redactor = Redactor(Redaction(phones=True))
+
+
+def mask(text: str) -> str:
+    return _redactor.text(_LOOKS_SECRET.sub(MASK, without(text, _secrets)))
+
+
+def hide(secrets: Iterable[str]) -> None:
+    """From now on, in this process."""
+    found = spellings(secret for secret in secrets if len(secret) >= _SHORTEST_SECRET)
+    _secrets[:] = sorted({*_secrets, *found}, key=len, reverse=True)
+
+
+def hide_environment() -> None:
+    hide(value for name, value in os.environ.items() if _SECRET_NAME.search(name))
+
+
+def hide_words(redaction: Redaction) -> None:
+    global _redactor
+    if redaction.words != _redactor.settings.words:
+        _redactor = Redactor(Redaction(phones=True, words=redaction.words))
+
+
+hide_environment()

@@ -1,9 +1,12 @@
 """The work of a tool executor: guard each call, claim it if it is an effect, run it in time, and record it."""
 
 import asyncio
+import inspect
 import itertools
 import logging
+import sys
 import time
+import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
@@ -31,6 +34,10 @@ log = logging.getLogger(__name__)
 
 _CANCEL_GRACE_S = 1.0  # an effect that is about to finish is better finished than left uncertain
 _BLOCKED = "It never began: an `async def` tool is blocking its event loop. Make that one a plain `def`."
+_BLOCKING = (
+    "Tool {} blocks its event loop, which stalls every other call on its executor. "
+    "Make it a plain `def`, which gets a thread, or await what it waits for. It was at:\n"
+)
 
 
 class _Served:
@@ -59,10 +66,26 @@ class Executor:
         self.last_used = time.monotonic()
 
     async def keep_lease(self) -> None:
+        spawn(self._point_out_blocking())
         while True:
             await asyncio.sleep(self._lease_ms / 4000)
             for partition in self._store.partitions if self._claimed else ():
                 partition.post({"op": "renew", "owner": self._name, "lease_ms": self._lease_ms})
+
+    async def _point_out_blocking(self) -> None:
+        """Once for each of the user's `async def` tools. What is printed here reaches the developer."""
+        functions = {name: inspect.unwrap(served.tool.function) for name, served in self._tools.items()}
+        suspects = {
+            function.__code__: name
+            for name, function in functions.items()
+            if inspect.isfunction(function) and inspect.iscoroutinefunction(function)
+        }
+        while suspects:
+            frames = await self._user_loop.blockage()
+            for depth, frame in enumerate(frames):
+                if name := suspects.pop(frame.f_code, None):
+                    lines = traceback.StackSummary.extract((each, each.f_lineno) for each in frames[depth::-1])
+                    print(_BLOCKING.format(name), *lines.format(), sep="", end="", file=sys.stderr)
 
     async def drain(self) -> None:
         while self.load:

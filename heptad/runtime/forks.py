@@ -3,6 +3,7 @@
 import msgspec
 
 from heptad.core import events as e
+from heptad.core.definition import Definition
 from heptad.core.fold import fold
 from heptad.core.view import RunView
 from heptad.errors import BadRequest
@@ -11,6 +12,7 @@ from heptad.runtime.deployment import Target
 from heptad.runtime.process import now_ms
 from heptad.runtime.requests import ForkRequest, check_context
 from heptad.runtime.runs import Runs
+from heptad.store.store import definition_id
 
 
 def turn_position(journal: list[e.Event], turn: int) -> int:
@@ -32,29 +34,36 @@ def _start(journal: list[e.Event]) -> int:
     return 1
 
 
-async def fork(runs: Runs, tenant: str, original: str, target: Target, request: ForkRequest) -> RunView:
+def forked(
+    journal: list[e.Event], definition: Definition, target: Target, turn: int, run: str, now: int
+) -> list[e.Event]:
     """The fork reads the original's conversation and adds nothing to it. Each of its effects needs an approval."""
-    journal = await runs.journal(tenant, original)
-    position, first = turn_position(journal, request.turn) if request.turn > 1 else _start(journal), fold(journal)
-    check_context(target, first.request.context)
-    definition = await runs.store.definition(target.definition)
-    if request.instructions is not None:
-        definition = msgspec.structs.replace(definition, instructions=request.instructions)
+    original, position = fold(journal[:1]).request, turn_position(journal, turn) if turn > 1 else _start(journal)
+    check_context(target, original.context)
     # Any of them might repeat a write of the original's, under another name or with other arguments.
     guarded = tuple(
         c.name for c in definition.contracts if c.offered and (c.effect != "read" or c.served_by == "agent")
     )
     admitted = msgspec.structs.replace(
-        first.request,
-        at=now_ms(),
-        id=request.id or new_id(),
+        original,
+        at=now,
+        id=run,
         app=target.app,
         agent=target.agent,
-        definition=await runs.store.add_definition(definition),
+        definition=definition_id(definition),
         parent=None,
-        origin=e.Origin(original, position),
+        origin=e.Origin(original.id, position),
         guarded=guarded,
     )
-    asked = (original, position, target.agent, request.instructions)
-    await runs.admission.admit_journal([admitted, *journal[1 : position + 1]], target, asked, request.id is not None)
-    return await (runs.wait if request.wait else runs.get)(tenant, admitted.id)
+    return [admitted, *journal[1 : position + 1]]
+
+
+async def fork(runs: Runs, tenant: str, original: str, target: Target, request: ForkRequest) -> RunView:
+    definition, run = await runs.store.definition(target.definition), request.id or new_id()
+    if request.instructions is not None:
+        definition = msgspec.structs.replace(definition, instructions=request.instructions)
+    journal = forked(await runs.journal(tenant, original), definition, target, request.turn, run, now_ms())
+    await runs.store.add_definition(definition)
+    asked = (original, request.turn, target.agent, request.instructions)
+    await runs.admission.admit_journal(journal, target, asked, request.id is not None)
+    return await (runs.wait if request.wait else runs.get)(tenant, run)

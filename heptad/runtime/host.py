@@ -50,6 +50,7 @@ class Host:
         self._claiming = 0
         self._one_claim = asyncio.Lock()
         self._draining = False
+        self._on_trial = pool != deployment.target.pool
         self.claimed = 0
 
     @property
@@ -180,6 +181,7 @@ class Host:
         hand_over = self._draining and not run.tasks and not run.inputs
         if not run.committing and (op := owned.commit(now_ms(), self._deployment.children, hand_over)):
             run.committing = True
+            self._draining |= self._on_trial and op["progress"]  # cleared, so other suspects may have their turn
             if codec.too_large(op["journal"]) or codec.too_large(op.get("turn", "")) or op.get("children"):
                 spawn(self._commit_large(run, op))
             else:

@@ -7,6 +7,8 @@ import msgspec
 from heptad.core import events as e
 from heptad.core.fold import fold
 from heptad.core.preview import MASK
+from heptad.core.rules import Rules
+from heptad.core.state import RunState
 from heptad.core.values import Json, as_text
 from heptad.errors import BadRequest, Conflict, NotFound
 from heptad.runtime.process import now_ms
@@ -44,44 +46,47 @@ class Reviews:
     async def decide(self, tenant: str, review: str, decision: Decision, caller: str) -> e.Review:
         """Returns once the decision is durable. The first decision is the only one."""
         asked = await self.get(tenant, review)
-        position = int(review.rpartition("~r")[2])
-        _check(asked, decision)
-        arguments = (
-            None if decision.arguments is None else await self._edited(tenant, asked, position, decision.arguments)
-        )
-        by = f"{decision.by} ({caller})" if decision.by and decision.by != caller else caller
-        answer = e.Reviewed(0, position, decision.decision, by, decision.note, arguments, decision.result)
-        op = {"op": "answer", "run": run_key(tenant, asked.run), "position": position, "nonce": uuid.uuid4().hex}
-        if not await self._store.find(op | {"event": codec.encode(answer)}):
+        state = fold(await self._runs.journal(tenant, asked.run))
+        rules = await self._rulebook.rules(state.request.definition, 0, "")
+        given = answer(asked, state, rules, decision, caller, now_ms())
+        op = {"op": "answer", "run": run_key(tenant, asked.run), "position": given.call, "nonce": uuid.uuid4().hex}
+        if not await self._store.find(op | {"event": codec.encode(given)}):
             raise _closed(review)
         return asked
 
-    async def _edited(self, tenant: str, asked: e.Review, position: int, edits: Json) -> Json:
-        """Edits replace the fields that they name. A reviewer sees sensitive ones masked, so a mask edits nothing."""
-        state = fold(await self._runs.journal(tenant, asked.run))
-        row = state.pending.get(position)
-        if not isinstance(row, e.ReviewOpened):
-            raise _closed(asked.id)
-        edits = {
-            name: value
-            for name, value in edits.items()
-            if name not in asked.arguments or value != asked.arguments[name]
-        }
-        if MASK in as_text(edits) and MASK in as_text(asked.arguments):
-            raise BadRequest("An edited field still holds a mask. Give its real values, or leave the field out.")
-        arguments = state.steps[row.step].arguments | edits
-        rules = await self._rulebook.rules(state.request.definition, 0, "")
+
+def answer(asked: e.Review, state: RunState, rules: Rules, decision: Decision, caller: str, now: int) -> e.Reviewed:
+    """The input that a decision gives to the run that asked, if it is one that the review takes."""
+    position = int(asked.id.rpartition("~r")[2])
+    row = state.pending.get(position)
+    if not isinstance(row, e.ReviewOpened):
+        raise _closed(asked.id)
+    _check(asked, decision, now)
+    arguments = None
+    if decision.arguments is not None:
+        arguments = state.steps[row.step].arguments | _edits(asked, decision.arguments)
         if asked.kind == "approval" and (fault := rules.check_arguments(asked.tool, arguments)):
             raise BadRequest(f"{asked.tool} cannot take the edited arguments: {fault}")
-        return arguments
+    by = f"{decision.by} ({caller})" if decision.by and decision.by != caller else caller
+    return e.Reviewed(0, position, decision.decision, by, decision.note, arguments, decision.result)
 
 
-def _check(asked: e.Review, decision: Decision) -> None:
-    if asked.expires_at and asked.expires_at <= now_ms() / 1000:
+def _edits(asked: e.Review, given: Json) -> Json:
+    """Edits replace the fields that they name. A reviewer sees sensitive ones masked, so a mask edits nothing."""
+    edits = {name: value for name, value in given.items() if (name, value) not in asked.arguments.items()}
+    if MASK in as_text(edits) and MASK in as_text(asked.arguments):
+        raise BadRequest("An edited field still holds a mask. Give its real values, or leave the field out.")
+    return edits
+
+
+def _check(asked: e.Review, decision: Decision, now: int) -> None:
+    if asked.expires_at and asked.expires_at <= now / 1000:
         raise Conflict(f"Review {asked.id} has expired, which counts as a refusal.")
     if decision.decision not in asked.decisions:
         raise BadRequest(f"This review takes one of: {', '.join(asked.decisions)}. It asks: {asked.question}")
-    if decision.arguments is not None and (decision.decision != "approve" or asked.kind == "escalation"):
+    if decision.arguments is not None and (
+        decision.decision != "approve" or asked.kind == "escalation" or not asked.tool
+    ):
         raise BadRequest("Arguments can be edited only when approving a call that has not yet run.")
     if decision.decision == "answer" and decision.result in (None, ""):
         raise BadRequest("Give the answer as `result`.")

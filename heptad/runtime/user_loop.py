@@ -1,13 +1,17 @@
 """An event loop on a thread of its own for users' code, so that code which blocks cannot stall a lease or a timeout."""
 
 import asyncio
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Coroutine
+from types import FrameType
 from typing import Any, Generic, TypeVar
 
 import uvloop
 
 T = TypeVar("T")
+_BLOCKED_AFTER_S = 0.2
 
 
 class Job(Generic[T]):
@@ -77,7 +81,18 @@ class Job(Generic[T]):
 class UserLoop:
     def __init__(self) -> None:
         self._loop = uvloop.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, name="tools", daemon=True).start()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="tools", daemon=True)
+        self._thread.start()
 
     def start(self, work: Callable[[], Coroutine[Any, Any, T]]) -> Job[T]:
         return Job(self._loop, work)
+
+    async def blockage(self) -> list[FrameType]:
+        """Waits until one task keeps the loop from turning, and gives its stack, innermost frame first."""
+        while True:
+            turned = threading.Event()
+            if task := asyncio.current_task(self._loop):
+                self._loop.call_soon_threadsafe(turned.set)
+            await asyncio.sleep(_BLOCKED_AFTER_S)
+            if task and asyncio.current_task(self._loop) is task and not turned.is_set():
+                return [frame for frame, _ in traceback.walk_stack(sys._current_frames()[self._thread.ident or 0])]

@@ -40,6 +40,7 @@ class PostgresServer(Service):
         self._disown_pid_file()
         _fresh_folder(self._sockets)
         options = [f"--unix_socket_directories={self._sockets}", "--listen_addresses=", f"--port={PORT}"]
+        options.append("--shared_buffers=512MB")  # holds a vector index; pages that are never touched cost nothing
         self._spawn_unprivileged(programs / "postgres", "-D", self._data, *options)
 
     def has_started(self, pid: int) -> bool:

@@ -22,9 +22,9 @@ from heptad.errors import BadRequest, Conflict, DefinitionError, NotFound
 from heptad.llm.function import FunctionModel
 from heptad.llm.model import Model
 from heptad.run import Review, Run, Work
-from heptad.runtime.forks import turn_position
+from heptad.runtime.forks import forked
 from heptad.runtime.requests import Decision, ForkRequest, RunRequest, check_context, check_goal
-from heptad.runtime.reviews import _check
+from heptad.runtime.reviews import answer
 from heptad.testing.performer import Performer, Service, code_of
 from heptad.testing.world import Hosted, World, target_of
 
@@ -164,41 +164,21 @@ class Harness:
         return await self.wait(agent, run)
 
     async def decide(self, agent: Agent, run: str, review: str, decision: Decision) -> Run:
-        asker, _, position = review.rpartition("~r")
-        hosted = self._find(asker)
+        hosted = self._find(review.rpartition("~r")[0])
         state, rules = hosted.owned.state, hosted.owned.rules
         asked = next((each for each in open_reviews(state) if each.id == review), None)
         if asked is None:
             raise Conflict(f"Review {review} is already closed. Its run's events say how.")
-        _check(msgspec.structs.replace(asked, expires_at=None), decision)
-        arguments = None
-        if decision.arguments is not None:
-            arguments = state.steps[state.pending[int(position)].step].arguments | decision.arguments
-            if asked.kind == "approval" and (fault := rules.check_arguments(asked.tool, arguments)):
-                raise BadRequest(f"{asked.tool} cannot take the edited arguments: {fault}")
-        by = decision.by or _CALLER
-        self._world.feed(
-            hosted, e.Reviewed(0, int(position), decision.decision, by, decision.note, arguments, decision.result)
-        )
+        self._world.feed(hosted, answer(asked, state, rules, decision, decision.by or _CALLER, self._world.now))
         return await self.wait(agent, run)
 
     async def fork(self, agent: Agent, run: str, request: ForkRequest) -> Run:
-        journal, definition = self.journal(run), agent.definition
-        position = turn_position(journal, request.turn) if request.turn > 1 else 1
+        definition, fork = agent.definition, self._new_id()
         if request.instructions is not None:
             definition = msgspec.structs.replace(definition, instructions=request.instructions)
-        risky = (c for c in definition.contracts if c.offered and (c.effect != "read" or c.served_by == "agent"))
-        admitted = msgspec.structs.replace(
-            self.state(run).request,
-            at=self._world.now,
-            id=self._new_id(),
-            agent=agent.name,
-            parent=None,
-            origin=e.Origin(run, position),
-            guarded=tuple(contract.name for contract in risky),
-        )
-        self._world.admit(agent, [admitted, *journal[1 : position + 1]], Rules(definition, self.config, admitted.task))
-        return await self.wait(agent, admitted.id)
+        journal = forked(self.journal(run), definition, target_of(agent), request.turn, fork, self._world.now)
+        self._world.admit(agent, journal, Rules(definition, self.config, self.state(run).request.task))
+        return await self.wait(agent, fork)
 
     async def shown_events(self, run: str) -> list[Json]:
         return shown_events(self.journal(run))

@@ -87,7 +87,7 @@ class Redactor:
         for number in _LONG_NUMBER.finditer(text):
             if not (number.start() >= 2 and _DECIMAL_POINT.match(text, number.start() - 2)):
                 yield from _personal_numbers(list(_GROUP.finditer(text, *number.span())))
-        for pattern in filter(None, (self.settings.phones and _PHONE, self._words)):
+        for pattern in filter(None, (_PHONE if self.settings.phones else None, self._words)):
             yield from (found.span() for found in pattern.finditer(text))
 
 
@@ -110,7 +110,8 @@ ALWAYS = Redactor(Redaction())
 def _any_word(words: tuple[str, ...]) -> re.Pattern[str]:
     """A Latin word must stand alone; Chinese has no spaces to tell by. Grouping by initial keeps long lists quick."""
     branches = []
-    for initial, group in groupby(sorted(words, key=lambda word: (word[0], -len(word))), key=lambda word: word[0]):
+    longest_first = sorted(map(str.lower, words), key=lambda word: (word[0], -len(word)))
+    for initial, group in groupby(longest_first, key=lambda word: word[0]):
         ends = (re.escape(word[1:]) + ("(?![a-z0-9])" if word[-1] in _LATIN else "") for word in group)
         branches.append(f"{'(?<![a-z0-9])' if initial in _LATIN else ''}{re.escape(initial)}(?:{'|'.join(ends)})")
     return re.compile("|".join(branches), re.IGNORECASE)

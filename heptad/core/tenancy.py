@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from heptad.core.definition import Count, Positive
-from heptad.core.values import Record
+from heptad.core.values import Json, Record
 from heptad.errors import BadRequest
 
 FIRST_TENANT = "default"
@@ -57,11 +57,11 @@ def check_tenant(name: str) -> str:
 
 
 def quota_for(rules: Iterable[Quota], tenant: str) -> Quota:
-    amounts = {}
+    amounts: Json = {}
     for rule in sorted(rules, key=lambda rule: rule.tenant != EVERY_TENANT):
         if rule.tenant in (EVERY_TENANT, tenant):
             amounts |= msgspec.to_builtins(rule)
-    return Quota(**amounts | {"tenant": tenant})
+    return msgspec.convert(amounts | {"tenant": tenant}, Quota)
 
 
 def share(amount: int, partitions: int) -> int:

@@ -1,6 +1,7 @@
 """Run the fault simulator over many seeds, and print the trace of the first that breaks a promise.
 
 Usage: uv run scripts/simulate.py [--seeds N] [--first SEED] [--processes N]
+Each line of progress names the seeds that are done, so that --first can take up an interrupted sweep.
 """
 
 import argparse
@@ -16,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from simulation.simulator import Finding, Simulator
 
 SEEDS_PER_BATCH = 1000
-REPORT_EVERY = 50_000
+REPORT_EVERY = 10_000
 
 
 @cache
@@ -47,7 +48,7 @@ def main() -> int:
             done += len(batch)
             if done % REPORT_EVERY == 0 or done == len(seeds):
                 seconds = time.monotonic() - began
-                print(f"{done:,} schedules clean in {seconds:.0f} s, {1000 * seconds / done:.2f} ms each", flush=True)
+                print(f"Seeds {seeds[0]} to {batch[-1]} are clean, after {seconds:.0f} s", flush=True)
     return 0
 
 

@@ -84,7 +84,7 @@ class Ownership(Driver):
             self._parent_knows = report
             op.setdefault("letters", []).append(self._letter(state.request.parent.run, report))
         if self.released:
-            self._add_release(op, now, hand_over and (working or not state.began))
+            self._add_release(op, now, hand_over and (working or not (state.began or state.stop)))
         return op
 
     def _passive_rows(self) -> dict[int, e.ReviewOpened | e.Spawned]:
@@ -144,6 +144,8 @@ class Ownership(Driver):
         if state.stop:
             view = codec.encode(run_view(state))
             op["view"] = not codec.too_large(view) and view
+            if not (self._ended or state.request.parent):  # a parent's usage includes its children's
+                op["spent"] = (state.usage.tokens, state.usage.cost)
         if (wake := wake_at(state, self.rules)) is not None:
             op["wake_in_ms"] = max(0, wake - now)
         if self.conversation:

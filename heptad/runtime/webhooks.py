@@ -48,12 +48,14 @@ async def _announce(
 ) -> None:
     tenant, _, review_id = key.partition(":")
     body = msgspec.json.encode({"type": "review.opened", "tenant": tenant, "review": msgspec.Raw(review)})
-    sent = await asyncio.gather(*(_post(session, hook, review_id, body) for hook in webhooks if hook.tenant == tenant))
+    sent = await asyncio.gather(
+        *(post_signed(session, hook, review_id, body) for hook in webhooks if hook.tenant == tenant)
+    )
     if all(sent):
         await partition.call({"op": "delivered", "id": key})
 
 
-async def _post(session: aiohttp.ClientSession, hook: Webhook, message_id: str, body: bytes) -> bool:
+async def post_signed(session: aiohttp.ClientSession, hook: Webhook, message_id: str, body: bytes) -> bool:
     timestamp = str(int(time.time()))
     try:
         headers = {
@@ -68,5 +70,5 @@ async def _post(session: aiohttp.ClientSession, hook: Webhook, message_id: str, 
             problem = f"status {response.status}"
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
         problem = type(error).__name__  # its text would quote the URL, which may be a secret
-    log.warning("The webhook for review %s failed (%s), and will be sent again", message_id, problem)
+    log.warning("The webhook for %s failed (%s)", message_id, problem)
     return False

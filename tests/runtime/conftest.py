@@ -1,13 +1,14 @@
 """Each agent costs seconds to start, so the tests share a few, and pick their behaviour by the input."""
 
+import msgspec
 import pytest
 from ledger_tools import pair, shop
 from puppet import Case, Puppet
 from stack_faults import Faults
 
 from heptad import Agent, Model, ask_user
-from heptad import stack as stacks
-from heptad.settings import Settings
+from heptad.core.config import Config
+from heptad.runtime.configuration import current_config, publish_config
 from heptad.testing.model_server import ModelServer
 
 
@@ -43,9 +44,13 @@ def faults(stack):
     return Faults(stack)
 
 
-@pytest.fixture(scope="module")
-def servers(tmp_path_factory):
-    """A Redis and a PostgreSQL with no Ray, so that nothing but the test acts on them."""
-    settings = Settings(home=tmp_path_factory.mktemp("servers"), redis_url=None, postgres_url=None, ray_address=None)
-    with stacks.attach(settings, ray=False) as held:
-        yield held.endpoints
+@pytest.fixture
+def configure(stack):
+    """Publishes a central configuration, until the test ends."""
+
+    def publish(**fields):
+        stack.call(publish_config(stack.store, msgspec.convert(fields, Config), "a test"))
+
+    _, before = stack.call(current_config(stack.store))
+    yield publish
+    stack.call(publish_config(stack.store, before, "a test"))

@@ -117,6 +117,25 @@ def pay_late(ctx: RunContext, label: str, gate: str) -> str:
     return f"paid {label}"
 
 
+@shop.tool(effect="write", timeout_s=PATIENT_S)
+async def pay_findably(ctx: RunContext, gate: str) -> str:
+    """Pay under the key, then await the gate."""
+    note(ctx, ctx.key)
+    await wait_at(gate)
+    return "paid"
+
+
+@pay_findably.lookup
+async def find_payment(ctx: RunContext) -> str | None:
+    return "found paid" if ctx.key in lines(ctx) else None
+
+
+@shop.tool(effect="write", approval=True, approval_ttl_s=0.2)
+async def offer(ctx: RunContext) -> None:
+    """Wait only a moment for a person."""
+    note(ctx, "offer")
+
+
 @shop.tool(effect="write", approval=True)
 async def refund(ctx: RunContext, amount: int) -> str:
     """Refund, once a person agrees."""
@@ -187,8 +206,14 @@ async def counted(ctx: RunContext, number: int) -> None:
     note(ctx, "counted")
 
 
+@pair.tool(effect="read", timeout_s=0.1, retry=0)
+async def sluggish() -> None:
+    """Never answer."""
+    await asyncio.sleep(PATIENT_S)
+
+
 @pair.tool(effect="read")
-async def standby() -> str:
+async def standby(down: bool) -> str:
     """Stand in."""
     return "from the standby"
 

@@ -1,5 +1,6 @@
 """A model that does what its input says, and the means to watch a test's runs."""
 
+import asyncio
 import json
 import time
 from pathlib import Path
@@ -112,3 +113,10 @@ class Case:
 
     def run(self, *turns, **options):
         return self.start(*turns, **options).wait_sync()
+
+    def start_many(self, count, *turns):
+        async def start():
+            goal = script(*turns, case=self.name)
+            return await asyncio.gather(*(self._agent.start(goal, context=self.context) for _ in range(count)))
+
+        return asyncio.run(start())

@@ -1,21 +1,16 @@
 """A write runs at most once, wherever the fault lands."""
 
-import threading
+import re
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import pytest
 from puppet import call, events, results, turn, until
-
-from heptad import Agent
-from heptad.tools import http_tool
 
 
 def executor_pid(case):
     return int(results(case.run(call("executor_pid")))[0])
 
 
-def test_writes_that_await_or_block_for_three_leases_run_once_and_stall_no_other_run(case, stack):
+def test_writes_that_await_or_block_for_three_leases_run_once_and_stall_no_other_run(case, stack, capsys):
     gate, tools = case.gate(), ["pay", "pay_in_thread", "pay_blocking_the_loop"]
     runs = []
     for name in tools:
@@ -28,6 +23,9 @@ def test_writes_that_await_or_block_for_three_leases_run_once_and_stall_no_other
     assert [results(run.wait_sync()) for run in runs] == [[f"paid {name}"] for name in tools]
     assert case.lines() == tools
     assert not any(events(run, "review_opened") for run in runs)
+    printed = capsys.readouterr().err
+    assert re.findall(r"Tool (\w+) blocks its event loop", printed) == ["pay_blocking_the_loop"]
+    assert "block_at(gate)" in printed
 
 
 def test_a_suspended_owner_is_replaced_and_its_write_is_refused_when_it_wakes(case, faults, puppet):
@@ -63,18 +61,20 @@ def test_an_executor_killed_after_the_effect_leaves_a_write_uncertain_and_repeat
     done, undone = (case.start(call("pay", label=label, gate=gate)) for label in ("done", "undone"))
     read, idempotent = case.start(call("look", label="look", gate=gate)), case.start(call("reserve", gate=gate))
     until(lambda: len(case.lines()) == 4)
-    before = case.lines()
+    before, findable = case.lines(), case.start(call("pay_findably", gate=gate))
+    until(lambda: len(case.lines()) == 5)
     faults.kill(gate.reached())
     gate.open()
 
     assert results(read.wait_sync()) == ["seen"]
     assert results(idempotent.wait_sync()) == ["reserved"]
+    assert results(findable.wait_sync()) == ["found paid"]
     [first], [second] = done.wait_sync().reviews, undone.wait_sync().reviews
     assert first.kind == second.kind == "uncertain"
-    assert sorted(case.lines()[4:]) == sorted(set(before) - {"done", "undone"})  # the key is the same again
+    assert sorted(case.lines()[5:]) == sorted(set(before) - {"done", "undone"})  # the key is the same again
     assert results(first.decide_sync("done", result="found it")) == ["found it"]
     assert results(second.decide_sync("not_done")) == ["paid undone"]
-    assert case.lines()[6:] == ["undone"]
+    assert case.lines()[7:] == ["undone"]
 
 
 def test_a_recorded_result_is_used_when_both_owner_and_executor_are_killed(case, faults):
@@ -116,28 +116,14 @@ def test_the_late_result_of_a_blocking_write_settles_its_review(case, clerk):
     assert review.id not in [each.id for each in clerk.reviews_sync()]
 
 
-@pytest.fixture
-def bad_gateway():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.keys.append(self.headers["Idempotency-Key"])
-            self.send_error(502)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.keys = []
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
+def test_calls_that_share_the_model_s_one_id_each_run_once_and_get_their_own_result(case):
+    run = case.run(turn(call("pay", label="a"), call("pay", label="b")), call("pay", label="c"))
+    assert results(run) == ["paid a", "paid b", "paid c"]
+    assert case.lines() == ["a", "b", "c"]
 
 
-def test_a_502_after_the_effect_is_repeated_by_neither_a_retry_nor_the_standby_nor_the_model(case, model, bad_gateway):
-    url = f"http://127.0.0.1:{bad_gateway.server_port}"
-    charge = http_tool("charge", "Charge.", effect="write", method="POST", url=f"{url}/charge", standby_url=url)
-    run = case.run(call("charge"), call("charge"), agent=Agent("charger", model=model, tools=[charge]))
-    [doubt] = run.reviews
-    assert doubt.kind == "uncertain"
-
-    [second_try] = doubt.decide_sync("reject").reviews
-    assert second_try.kind == "approval"
-    assert second_try.decide_sync("reject").status == "succeeded"
-    assert bad_gateway.keys == [doubt.key]
+def test_what_a_tool_prints_and_raises_reaches_the_developer(case, capsys):
+    case.run(call("noisy", text="counting the till"))
+    printed = []
+    until(lambda: printed.append(capsys.readouterr().err) or "ZeroDivisionError: no customers" in "".join(printed))
+    assert "counting the till" in "".join(printed)

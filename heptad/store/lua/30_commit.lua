@@ -24,6 +24,7 @@ local function release(op, owner, talk, ended_before)
   local key, run = header(op.run), op.run
   call('HDEL', key, 'owner', 'token', 'deaths')
   call('HDEL', owned(owner), run)
+  account(run, op.spent)
   local has_mail = call('LLEN', mail(run)) > op.read
   if has_mail then call('SREM', unread(owner), run) end
   if talk and op.turn and not ended_before then add_turn(run, talk, op.turn) end
@@ -69,6 +70,7 @@ function ops.abandon(op)
   call('HDEL', header(op.run), 'owner', 'token')
   call('HDEL', owned(owner), op.run)
   call('SREM', unread(owner), op.run)
+  account(op.run)
   return call('ZADD', TIMERS, int(now + op.wake_in_ms), op.run)
 end
 

@@ -1,0 +1,69 @@
+"""Approvals, the webhooks that announce them, and the configuration that changes while runs go on."""
+
+import base64
+import hmac
+import json
+
+import pytest
+from listener import listening
+from puppet import call, error_codes, events, results, turn, until
+
+from heptad.errors import BadRequest
+
+
+def test_an_approval_may_edit_the_call_and_records_who_gave_it(case):
+    [review] = case.run(call("refund", amount=10)).reviews
+    with pytest.raises(BadRequest, match="cannot take the edited arguments"):
+        review.decide_sync("approve", arguments={"amount": "all of it"})
+    run = review.decide_sync("approve", arguments={"amount": 4}, by="the manager")
+
+    assert case.lines() == ["refund 4"]
+    assert events(run, "reviewed")[0]["by"].startswith("the manager")
+
+
+def test_an_approval_that_nobody_gives_expires_as_a_refusal(case):
+    run = case.start(call("offer"))
+    until(lambda: run.wait_sync().status != "waiting")
+    assert (error_codes(run.wait_sync()), case.lines()) == (["rejected"], [])
+
+
+def test_a_review_is_announced_with_a_signature_until_the_receiver_takes_it(case, configure):
+    key, statuses = b"0123456789abcdef01234567", iter([503])
+    with listening(lambda _: next(statuses, 200)) as ours, listening(lambda _: 200) as theirs:
+        secret = f"whsec_{base64.b64encode(key).decode()}"
+        configure(webhooks=[{"url": ours.url, "secret": secret}, {"url": theirs.url, "secret": secret, "tenant": "x"}])
+        [review] = case.run(call("refund", amount=7)).reviews
+        until(lambda: len(ours.requests) == 2)
+
+    for request in ours.requests:
+        signed = f"{review.id}.{request.headers['webhook-timestamp']}.".encode() + request.body
+        expected = base64.b64encode(hmac.digest(key, signed, "sha256")).decode()
+        assert (request.headers["webhook-id"], request.headers["webhook-signature"]) == (review.id, f"v1,{expected}")
+        assert json.loads(request.body)["review"]["arguments"] == {"amount": 7}
+    assert theirs.requests == []
+
+
+def test_new_limits_apply_at_once_to_new_runs_of_their_task_and_not_to_one_under_way(case, configure):
+    gate, looks = case.gate(), [call("look", label=label) for label in "abc"]
+    earlier = case.start(turn(looks[0], gate=gate), *looks[1:], task="short")
+    gate.reached()
+    configure(limits=[{"agent": "clerk", "task": "short", "set": {"max_calls": 1}}])
+    gate.open()
+
+    assert case.run(*looks, task="short").stop.reason == "call_limit"
+    assert results(case.run(*looks, task="long")) == results(earlier.wait_sync()) == ["seen"] * 3
+
+
+def test_a_published_handler_settles_a_business_error(case, configure):
+    assert error_codes(case.run(call("refuse", order=1))) == ["closed"]
+    when = 'error.code == "closed"'
+    configure(handlers=[{"name": "shut", "level": "business", "tool": "refuse", "when": when, "then": "escalate"}])
+    [review] = case.run(call("refuse", order=1)).reviews
+    assert (review.kind, review.decide_sync("reject").stop.reason) == ("escalation", "rejected")
+
+
+def test_a_run_that_fails_undoes_in_reverse_order_only_what_declares_an_undo(case, configure):
+    configure(limits=[{"agent": "clerk", "set": {"max_calls": 3}}])
+    run = case.run(call("book", label="a"), call("pay", label="kept"), call("book", label="b"), call("book", label="c"))
+    assert run.status == "failed"
+    assert case.lines() == ["book a", "kept", "book b", "return ticket b", "return ticket a"]

@@ -29,6 +29,10 @@ class Settings(BaseSettings):
     app: str | None = None
     blob_url: str | None = Field(default=None, repr=False)
     allow_lossy_redis: bool = False
+    otlp_url: str | None = Field(default=None, validation_alias=AliasChoices("otlp_url", "OTEL_EXPORTER_OTLP_ENDPOINT"))
+    otlp_headers: str = Field(
+        default="", repr=False, validation_alias=AliasChoices("otlp_headers", "OTEL_EXPORTER_OTLP_HEADERS")
+    )
 
     lease_s: PositiveFloat = 3.0
     idle_s: PositiveFloat = 300.0

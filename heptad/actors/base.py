@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from heptad.core.values import Record, digest
 from heptad.mailbox import spawn
+from heptad.observe.logs import start_logging
 from heptad.runtime.deployment import Deployment
 from heptad.store.store import Addresses, Store
 
@@ -28,6 +29,11 @@ class Site(Record, frozen=True, kw_only=True):
     drain_s: float
     max_queued_runs: int
     service_replicas: int
+    otlp_url: str | None
+    otlp_headers: str
+
+    def __repr__(self) -> str:
+        return f"Site({self.namespace})"  # the rest may be secret
 
     @property
     def namespace(self) -> str:
@@ -44,7 +50,7 @@ class Actor:
     """Ray restarts a dead actor by running `__init__` again, so nothing that matters may live only here."""
 
     def __init__(self, site: Site, name: str) -> None:
-        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+        start_logging(name)
         gc.set_threshold(50_000, 20, 100)  # the default would walk every run in flight several times a second
         self.site, self.name = site, name
         self.store = Store(site.addresses)

@@ -1,12 +1,14 @@
 """The agent instance."""
 
 import asyncio
+from pathlib import Path
 from typing import Any
 
 import ray
 from ray.exceptions import RayError
 
 from heptad.actors.base import SUPERVISOR, Actor, Health, Site
+from heptad.observe.logs import call_log
 from heptad.runtime.exchange import Remote
 from heptad.runtime.host import Host
 from heptad.runtime.plan import Slot
@@ -20,6 +22,9 @@ class Instance(Actor):
         self._slot = Slot.named(name)
         self._host: Host | None = None
         self.keep_running(self._serve())
+        ray_here = ray.get_runtime_context()
+        logs = Path(ray_here.get_temp_dir(), ray_here.get_session_name(), "logs")
+        self.keep_running(call_log.keep_writing(logs / f"heptad-calls-{name.partition(':')[2]}.log"))
 
     async def _serve(self) -> None:
         deployment, _ = await self.deployment(self._slot.owner)
@@ -43,6 +48,7 @@ class Instance(Actor):
     async def drain(self) -> None:
         if self._host:
             await self._host.drain()
+        call_log.flush()
 
 
 def _remote(replica: Any) -> Remote:

@@ -33,6 +33,8 @@ def main() -> None:
         drain_s=settings.drain_s,
         max_queued_runs=settings.max_queued_runs,
         service_replicas=settings.service_replicas,
+        otlp_url=settings.otlp_url,
+        otlp_headers=settings.otlp_headers,
     )
     ray.init(namespace=site.namespace, log_to_driver=False)
     stopping = threading.Event()

@@ -10,6 +10,7 @@ from msgspec import Meta
 from heptad.core.definition import Count, Handler, Limits, Positive
 from heptad.core.learned_policy import ModelInService
 from heptad.core.memory_policy import Memory
+from heptad.core.monitoring import Monitoring
 from heptad.core.values import Json, Record
 
 R = TypeVar("R", bound=Record)
@@ -70,6 +71,7 @@ class Config(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     tools: tuple[ToolRule, ...] = ()
     handlers: tuple[Handler, ...] = ()
     memory: tuple[MemoryRule, ...] = ()
+    monitoring: Monitoring = Monitoring()
     webhooks: tuple[Webhook, ...] = ()
     models: tuple[ModelInService, ...] = ()
     frozen: tuple[Frozen, ...] = ()

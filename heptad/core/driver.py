@@ -3,8 +3,10 @@
 Agent instances, the test harness and the fault simulator all drive runs through this class.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from heptad.core import asides
 from heptad.core import events as e
@@ -15,9 +17,10 @@ from heptad.core.decisions.tools import refused
 from heptad.core.preview import preview
 from heptad.core.report import reaction_to
 from heptad.core.rules import Rules
+from heptad.core.seal import is_sampled, seal
 from heptad.core.state import RunState, Step, Turn
 from heptad.core.step import decide
-from heptad.core.values import Failure, Json, Outcome, Prompt, as_text
+from heptad.core.values import Failure, Json, Outcome, Prompt, Usage, as_text
 from heptad.core.view import open_reviews, run_view
 
 
@@ -27,7 +30,7 @@ class Unsaved(NamedTuple):
 
 
 class Driver:
-    __slots__ = ("history", "rules", "saved", "started", "state", "unsaved")
+    __slots__ = ("history", "meters", "rules", "saved", "started", "state", "unsaved")
 
     def __init__(self, state: RunState, rules: Rules) -> None:
         self.state, self.rules = state, rules
@@ -35,9 +38,22 @@ class Driver:
         self.saved = state.version
         self.unsaved: list[e.Event] = []
         self.started: set[int] = set()
+        self.meters: dict[int, Callable[[], Usage]] = {}  # what each model call under way has used so far
 
     def feed(self, happened: e.Event) -> None:
-        self.unsaved += decide(self.state, self.rules, happened)
+        events = decide(self.state, self.rules, happened)
+        if self.meters and self.state.stopping:
+            events = [self._metered(each) if type(each) is e.Withdrawn else each for each in events]
+        if self.state.stop and is_sampled(self.state):
+            events = [replace(each, seal=seal(self.state)) if type(each) is e.Stopped else each for each in events]
+        self.unsaved += events
+
+    def _metered(self, withdrawn: e.Withdrawn) -> e.Withdrawn:
+        if (meter := self.meters.pop(withdrawn.call, None)) is None:
+            return withdrawn
+        usage = meter()
+        self.state.usage += usage  # as the fold will, since the event has been applied already
+        return replace(withdrawn, usage=usage)
 
     def begin(self, now: int, config: int, window: tuple[int, int]) -> None:
         guarded = self.history[-1].guarded if self.history else ()

@@ -173,6 +173,7 @@ class Replied(Event, frozen=True):
 class AskFailed(Event, frozen=True):
     call: int
     error: Failure
+    usage: Usage | None = None  # a reply that broke off was still paid for
 
 
 class Advised(Event, frozen=True):
@@ -201,6 +202,7 @@ class Reviewed(Event, frozen=True):
 
 class Withdrawn(Event, frozen=True):
     call: int
+    usage: Usage | None = None
 
 
 class ChildWaiting(Event, frozen=True):
@@ -309,6 +311,7 @@ class Stopping(Event, frozen=True):
 class Stopped(Event, frozen=True):
     stop: Stop
     output: Any = None
+    seal: str = ""
 
 
 class Tick(Event, frozen=True):

@@ -137,6 +137,8 @@ def _returned(state: RunState, event: e.Returned) -> None:
 def _reviewed(state: RunState, event: e.Reviewed) -> None:
     row = state.pending.pop(event.call)
     assert isinstance(row, e.ReviewOpened)
+    if row.kind == "lesson" and event.decision == "approve":
+        state.lessons += (row.question,)
     if (row.kind == "outcome" or state.request.notice) and event.decision != "expired":
         state.reviewed_outcome = event.decision == "approve"
     elif event.decision == "approve" and row.step:
@@ -148,6 +150,8 @@ def _reviewed(state: RunState, event: e.Reviewed) -> None:
 
 def _dropped(state: RunState, event: e.AskFailed | e.Withdrawn) -> None:
     del state.pending[event.call]
+    if event.usage:
+        state.usage += event.usage
     state.child_reviews.pop(event.call, None)
 
 

@@ -144,6 +144,7 @@ class RunState(msgspec.Struct):
     ended_at: int | None = None
     standing: Standing | None = None
     reviewed_outcome: bool | None = None
+    lessons: tuple[str, ...] = ()  # that a person approved
     pursued: Pursuit | None = None
     advice: dict[Service, list[Advice]] = {}
     sought_turn: int = -1

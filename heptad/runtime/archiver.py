@@ -2,31 +2,45 @@
 
 import asyncio
 import logging
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import msgspec
 
 from heptad.core.definition import Definition
+from heptad.core.events import Event
 from heptad.core.fold import fold
-from heptad.core.report import report
+from heptad.core.report import RunReport, report
+from heptad.core.state import RunState
 from heptad.errors import Unavailable
+from heptad.observe.audit import audit_row
+from heptad.observe.counting import counts
 from heptad.runtime.follow_up import follow_up, needs_follow_up
 from heptad.runtime.reservations import release
 from heptad.store import codec
-from heptad.store.archive import Row
 from heptad.store.partition import Partition
+from heptad.store.recording import Entry, Recorder
 from heptad.store.run_rows import run_row
 from heptad.store.store import Store
 
 log = logging.getLogger(__name__)
 
+Trace = Callable[[Sequence[Event], RunState, Definition], None]
 _BATCH_RUNS = 500
 _BATCH_BYTES = 8_000_000
 _PAUSE_S = 0.25
 
 
+class _Ended(NamedTuple):
+    journal: list[Event]
+    report: RunReport
+    definition: Definition
+    entry: Entry
+
+
 class Archiver:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, trace: Trace | None = None) -> None:
+        self._store, self._trace, self._recorder = store, trace, Recorder(store.archive)
         self._definitions: dict[str, Definition] = {}
 
     async def serve(self) -> None:
@@ -42,36 +56,49 @@ class Archiver:
                 await asyncio.sleep(1)
 
     async def copy_batch(self, partition: Partition) -> int:
-        ended = await partition.call({"op": "take_ended", "most": _BATCH_RUNS, "most_bytes": _BATCH_BYTES})
-        rows: list[Row] = []
-        copied, notable = [], []
-        for key, journal, digest, conversation, turn in ended:
+        batch: dict[str, _Ended] = {}
+        for key, *stored in await partition.call({"op": "take_ended", "most": _BATCH_RUNS, "most_bytes": _BATCH_BYTES}):
             try:
-                state = fold(await codec.load_events(self._store.blobs, key.partition(":")[0], journal))
+                batch[key] = await self._read(key, *stored)
+            except Unavailable:
+                raise
             except Exception:
                 log.exception("Run %s cannot be read, and stays in Redis", key)
                 partition.post({"op": "archive_later", "run": key})
-                continue
-            if releasing := release(self._store, state):
-                await releasing
-            name, found = state.request.definition, report(state)
-            definition = self._definitions.get(name) or await self._keep_definition(name)
-            stored = {"journal": journal.encode(), "request": digest, "conversation": conversation or None}
-            rows.append(
-                run_row(state, found, agent_version=definition.version, turn=None if turn is False else turn, **stored)
-            )
-            if needs_follow_up(state, found, definition):
-                notable.append((state, found, definition))
-            copied.append((key, state.version))
-        if rows:
-            await self._store.archive.add_runs(rows)
-            for each in notable:
-                await follow_up(self._store, *each)
-            for key, _ in copied:
-                if (home := self._store.partition_of(key)) is not partition:
-                    home.post({"op": "unreserve", "run": key})
+        if batch:
+            await self._recorder.record([each.entry for each in batch.values()])
+            for key, each in batch.items():
+                await self._finish(partition, key, each)
+            copied = [(key, each.entry.state.version) for key, each in batch.items()]
             await partition.call({"op": "archived", "runs": copied})
-        return len(rows)
+        return len(batch)
+
+    async def _read(self, key: str, lines: str, digest: str, conversation: str | None, turn: int | None) -> _Ended:
+        conversation, turn = conversation or None, None if turn is False else turn
+        journal = await codec.load_events(self._store.blobs, key.partition(":")[0], lines)
+        state = fold(journal)
+        if releasing := release(self._store, state):
+            await releasing
+        name, found = state.request.definition, report(state)
+        definition = self._definitions.get(name) or await self._keep_definition(name)
+        stored = {"journal": lines.encode(), "request": digest, "conversation": conversation, "turn": turn}
+        entry = Entry(
+            state,
+            definition.version,
+            run_row(state, found, agent_version=definition.version, **stored),
+            audit_row(journal, state, definition.version, conversation),
+            counts(journal, state, found, turn),
+        )
+        return _Ended(journal, found, definition, entry)
+
+    async def _finish(self, partition: Partition, key: str, ended: _Ended) -> None:
+        state = ended.entry.state
+        if needs_follow_up(state, ended.report, ended.definition):
+            await follow_up(self._store, state, ended.report, ended.definition)
+        if self._trace and not state.request.notice:
+            self._trace(ended.journal, state, ended.definition)
+        if (home := self._store.partition_of(key)) is not partition:
+            home.post({"op": "unreserve", "run": key})
 
     async def _keep_definition(self, name: str) -> Definition:
         definition = await self._store.definition(name)

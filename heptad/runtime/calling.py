@@ -14,6 +14,7 @@ from heptad.core.definition import ModelSpec
 from heptad.core.values import Failure, Outcome, Reply, digest
 from heptad.errors import Unavailable
 from heptad.llm.chat import ChatClient
+from heptad.observe.logs import call_log
 from heptad.runtime.deployment import Deployment
 from heptad.runtime.dispatch import Dispatch, Executors, Locate
 from heptad.runtime.ownership import Ownership
@@ -58,6 +59,12 @@ class Caller:
         self._client_of: dict[int, tuple[ModelSpec, ChatClient]] = {}
 
     async def perform(self, run: LiveRun, position: int, row: e.Work) -> e.Event | None:
+        call_log.started(run.owned.key, position, row)
+        if happened := await self._perform(run, position, row):
+            call_log.ended(run.owned.key, position, row, happened)
+        return happened
+
+    async def _perform(self, run: LiveRun, position: int, row: e.Work) -> e.Event | None:
         if isinstance(row, e.Sought):
             await self._recover_history(run)
             advice = await self._consult(run, position, row, row.service, _ADVICE_PATIENCE_S)

@@ -8,6 +8,7 @@ from heptad.runtime.deployment import Deployment
 
 EAGER_EXECUTORS = 4  # an agent with more starts each on first use, and retires it when idle
 SERVICES = ("memory", "router", "terminator")  # shared by all agents, and likewise
+MOST_ALONE = 4  # instances for runs that are suspected of killing their owners
 
 
 class Slot(NamedTuple):
@@ -55,7 +56,8 @@ def slots(deployment: Deployment, demand: Demand, instances: int, first_free: in
     """Busier instances are kept before idle ones. One that runs a single run is never reused, and nor is its number."""
     target = deployment.target
     role = "isolated" if deployment.scaling.isolation == "run" else "instance"
-    for kind, count in ((role, instances), ("alone", min(demand.queued_alone, 1))):
+    suspects = demand.queued_alone + sum(load > 0 for slot, load in demand.loads.items() if slot.role == "alone")
+    for kind, count in ((role, instances), ("alone", min(suspects, MOST_ALONE))):
         existing = sorted((slot for slot in demand.loads if slot.role == kind), key=lambda slot: -demand.loads[slot])
         if kind != "instance":
             count = max(count, sum(demand.loads[slot] > 0 for slot in existing))

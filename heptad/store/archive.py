@@ -9,7 +9,6 @@ import psycopg
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from heptad.errors import Unavailable
-from heptad.store.run_rows import COLUMNS
 
 _MIGRATION_LOCK = 0x68657074
 Row = tuple[Any, ...]
@@ -53,29 +52,8 @@ class Archive:
             cursor = await connection.execute(sql, parameters, binary=True)
             return await cursor.fetchall() if cursor.description else []
 
-    async def add_runs(self, rows: Sequence[Row]) -> None:
-        try:
-            async with self.connection() as connection:
-                await _copy(connection, "heptad.runs", rows)
-        except psycopg.errors.UniqueViolation:  # copied before a crash, or changed by a review after its end
-            async with self.connection() as connection, connection.transaction():
-                await connection.execute("CREATE TEMP TABLE incoming (LIKE heptad.runs) ON COMMIT DROP")
-                await _copy(connection, "incoming", rows)
-                await connection.execute(
-                    "INSERT INTO heptad.runs SELECT * FROM incoming ON CONFLICT (tenant, id) DO UPDATE"
-                    " SET version = excluded.version, journal = excluded.journal, checked = excluded.checked"
-                    " WHERE runs.version < excluded.version"
-                )
-
     async def close(self) -> None:
         await self._pool.close()
-
-
-async def _copy(connection: psycopg.AsyncConnection[Row], table: LiteralString, rows: Sequence[Row]) -> None:
-    async with connection.cursor().copy(f"COPY {table} ({', '.join(COLUMNS)}) FROM STDIN BINARY") as copy:
-        copy.set_types(list(COLUMNS.values()))
-        for row in rows:
-            await copy.write_row(row)
 
 
 async def _migrate(connection: psycopg.AsyncConnection[Row]) -> None:

@@ -14,7 +14,7 @@ _TYPES = {
     "int8": "input_tokens output_tokens",
     "float4": "tool_efficiency memory_relevance confidence",
     "float8": "cost",
-    "bool": "checked handed_off",
+    "bool": "checked handed_off has_lesson",
     "timestamptz": "created_at ended_at",
     "bytea": "journal",
 }
@@ -47,6 +47,7 @@ def run_row(state: RunState, report: RunReport, **stored: Any) -> tuple[Any, ...
         "checks_required": checks.required,
         "checks_ran": checks.ran,
         "reaction": state.began.reaction if state.began else None,
+        "has_lesson": bool(state.lessons),
         "version": state.version,
         "failed_tool": _storable(report.failed_tool),
         "error_code": _storable(report.error_code),

@@ -31,6 +31,7 @@ CREATE TABLE heptad.runs (
     confidence       real,
     handed_off       boolean NOT NULL,
     topic            text NOT NULL,
+    has_lesson       boolean NOT NULL,
     request          text NOT NULL,     -- a hash, to tell a repeated request from a reused id
     version          integer NOT NULL,  -- the number of events
     journal          bytea NOT NULL,    -- JSON lines with real values; jsonb would refuse NUL and reorder keys
@@ -39,6 +40,8 @@ CREATE TABLE heptad.runs (
 
 CREATE INDEX runs_by_time ON heptad.runs (tenant, created_at);
 CREATE INDEX runs_by_turn ON heptad.runs (conversation, turn) WHERE turn IS NOT NULL;
+CREATE INDEX runs_unsuccessful ON heptad.runs (tenant, created_at) WHERE status <> 'succeeded';
+CREATE INDEX runs_with_lessons ON heptad.runs (tenant, created_at) WHERE has_lesson;
 CREATE INDEX runs_handed_off ON heptad.runs (tenant, topic) WHERE handed_off;
 
 -- It may arrive before its run is archived.

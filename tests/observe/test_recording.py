@@ -1,0 +1,64 @@
+"""Recording and retention on a PostgreSQL of their own, since they reach over every tenant."""
+
+import time
+
+import pytest
+
+from heptad import Agent, stack
+from heptad.core.monitoring import Monitoring
+from heptad.core.report import report
+from heptad.observe.audit import audit_row
+from heptad.observe.counting import counts
+from heptad.observe.retention import expire
+from heptad.observe.tallies import sums
+from heptad.settings import Settings
+from heptad.store import codec
+from heptad.store.recording import Entry, Recorder
+from heptad.store.run_rows import run_row
+from heptad.store.store import Addresses, Store
+from heptad.testing import Harness, ScriptedModel, call
+
+DAY = 86400
+
+
+@pytest.fixture
+async def store(tmp_path):
+    settings = Settings(home=tmp_path, redis_url=None, postgres_url=None, ray_address=None)
+    with stack.attach(settings, ray=False) as held:
+        store = Store(Addresses(held.endpoints.redis_urls, held.endpoints.postgres_url, settings.blobs))
+        yield store
+        await store.close()
+
+
+async def entry(id, days_ago=0):
+    now = time.strftime("%Y-%m-%dT%H:%MZ", time.gmtime(time.time() - days_ago * DAY))
+    harness = Harness(Agent("a", model=ScriptedModel(call("no\0such"), "Done.")), now=now)
+    run = await harness.run("go", id=id)
+    journal, state = harness.journal(run), harness.state(run)
+    stored = {"journal": codec.encode_lines(journal).encode(), "request": "", "conversation": None, "turn": None}
+    row = run_row(state, report(state), agent_version="1", **stored)
+    return Entry(state, "1", row, audit_row(journal, state, "1", None), counts(journal, state, report(state), None))
+
+
+async def held(store, table):
+    rows = await store.archive.query(f"SELECT {'id' if table == 'runs' else 'run'} FROM heptad.{table} ORDER BY 1")
+    return [run for (run,) in rows]
+
+
+async def test_a_batch_that_is_copied_again_counts_once(store):
+    recorder, first, second = Recorder(store.archive), await entry("a"), await entry("b")
+    await recorder.record([first])
+    await recorder.record([first, second])
+    assert await held(store, "runs") == await held(store, "audited_runs") == ["a", "b"]
+    assert [each.total("runs") for each in (await sums(store, None)).values()] == [2]
+    assert await store.archive.query("SELECT DISTINCT subject FROM heptad.audit WHERE type = 'planned'") == [
+        ("no\ufffdsuch",)
+    ]
+
+
+async def test_payloads_may_go_before_the_audit_does(store):
+    await Recorder(store.archive).record([await entry(f"day{days}", days) for days in (1, 179, 190)])
+    await expire(store, Monitoring())
+    assert await held(store, "runs") == await held(store, "audited_runs") == ["day1", "day179"]
+    await expire(store, Monitoring(keep_runs_days=30))
+    assert (await held(store, "runs"), await held(store, "audited_runs")) == (["day1"], ["day1", "day179"])

@@ -23,6 +23,7 @@ class Settings(BaseSettings):
     # One URL, or several with commas between them: each server is one partition.
     redis_url: str | None = Field(default=None, repr=False)
     postgres_url: str | None = Field(default=None, repr=False)
+    postgres_replica_url: str | None = Field(default=None, repr=False)
     ray_address: str | None = Field(default=None, validation_alias=AliasChoices("ray_address", "RAY_ADDRESS"))
     api_key: str | None = Field(default=None, repr=False)
     url: str | None = None  # of a remote Heptad, to use over HTTP

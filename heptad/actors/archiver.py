@@ -15,6 +15,7 @@ from heptad.observe.retention import expire
 from heptad.runtime import archiver
 from heptad.runtime.alerts import check_alerts
 from heptad.runtime.configuration import current_config, restore_config
+from heptad.runtime.masking import hide_words
 from heptad.runtime.webhooks import announce_reviews
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,9 @@ class Archiver(Actor):
         while True:
             await asyncio.sleep(seconds)
             try:
-                await work((await current_config(self.store))[1])
+                _, config = await current_config(self.store)
+                hide_words(config.redaction)
+                await work(config)
             except Exception as error:
                 log.warning("A round was skipped: %s", error, exc_info=not isinstance(error, Unavailable))
 

@@ -13,6 +13,7 @@ from heptad.core.values import Record, digest
 from heptad.mailbox import spawn
 from heptad.observe.logs import start_logging
 from heptad.runtime.deployment import Deployment
+from heptad.runtime.masking import hide, hide_environment, mask
 from heptad.store.store import Addresses, Store
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,8 @@ class Actor:
     """Ray restarts a dead actor by running `__init__` again, so nothing that matters may live only here."""
 
     def __init__(self, site: Site, name: str) -> None:
-        start_logging(name)
+        hide_environment()
+        start_logging(name, mask)
         gc.set_threshold(50_000, 20, 100)  # the default would walk every run in flight several times a second
         self.site, self.name = site, name
         self.store = Store(site.addresses)
@@ -75,6 +77,8 @@ class Actor:
         file = Path(deployment.environment)
         if same_machine := file.exists():
             os.environ.update(json.loads(file.read_bytes()))
+            hide_environment()
+        hide(deployment.model_keys.values())
         return deployment, same_machine
 
     async def health(self) -> Health:

@@ -27,7 +27,9 @@ def main() -> None:
     stack = json.loads(Path(os.environ["HEPTAD_STACK_FILE"]).read_text())
     settings = Settings(**stack["settings"])
     site = Site(
-        addresses=Addresses(tuple(stack["redis_urls"]), stack["postgres_url"], settings.blobs),
+        addresses=Addresses(
+            tuple(stack["redis_urls"]), stack["postgres_url"], settings.blobs, settings.postgres_replica_url
+        ),
         lease_s=settings.lease_s,
         idle_s=settings.idle_s,
         drain_s=settings.drain_s,

@@ -11,6 +11,8 @@ from heptad.core.definition import Count, Handler, Limits, Positive
 from heptad.core.learned_policy import ModelInService
 from heptad.core.memory_policy import Memory
 from heptad.core.monitoring import Monitoring
+from heptad.core.redaction import Redaction
+from heptad.core.tenancy import InputGuard, Quota, TenantName
 from heptad.core.values import Json, Record
 
 R = TypeVar("R", bound=Record)
@@ -61,7 +63,7 @@ class Frozen(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class Webhook(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     url: Annotated[str, Meta(pattern="^https?://")]
     secret: Annotated[str, Meta(min_length=16)]
-    tenant: str = "default"
+    tenant: TenantName = "default"
 
 
 class Config(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -71,6 +73,9 @@ class Config(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     tools: tuple[ToolRule, ...] = ()
     handlers: tuple[Handler, ...] = ()
     memory: tuple[MemoryRule, ...] = ()
+    quotas: tuple[Quota, ...] = ()
+    guards: tuple[InputGuard, ...] = ()
+    redaction: Redaction = Redaction()
     monitoring: Monitoring = Monitoring()
     webhooks: tuple[Webhook, ...] = ()
     models: tuple[ModelInService, ...] = ()

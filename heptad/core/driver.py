@@ -34,7 +34,7 @@ class Driver:
 
     def __init__(self, state: RunState, rules: Rules) -> None:
         self.state, self.rules = state, rules
-        self.history: Sequence[Turn] = ()
+        self.history: Sequence[Turn] = [Turn(turn) for turn in state.request.history]
         self.saved = state.version
         self.unsaved: list[e.Event] = []
         self.started: set[int] = set()

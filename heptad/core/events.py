@@ -8,7 +8,7 @@ from heptad.core.goals import Checks, Goal
 from heptad.core.plans import PlanStep
 from heptad.core.roles import Standing
 from heptad.core.signals import Signal
-from heptad.core.values import Failure, Json, Outcome, Record, Reply, Service, Stop, Usage
+from heptad.core.values import Failure, Json, Message, Outcome, Record, Reply, Service, Stop, Usage
 
 JOURNAL_FORMAT = 1
 
@@ -95,6 +95,7 @@ class Admitted(Event, frozen=True, kw_only=True):
     fresh: bool = False
     goal: Goal | None = None
     timezone: str | None = None
+    history: tuple[list[Message], ...] = ()  # earlier turns that the caller gave, in place of a conversation
     notice: Notice | None = None
     parent: Parent | None = None
     origin: Origin | None = None
@@ -128,6 +129,7 @@ class Asked(Event, frozen=True):
     cause: str = ""
     faults: tuple[str, ...] = ()  # of the earlier replies to this question
     temperature: float | None = None
+    squeeze: int = 0  # how often the server has refused this prompt as too long
 
 
 class Called(Event, frozen=True):

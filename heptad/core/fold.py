@@ -7,6 +7,7 @@ from heptad.core import events as e
 from heptad.core.fold_pursuit import APPLY_PURSUIT
 from heptad.core.state import Advice, RunState, Step
 from heptad.core.transcript import annotated, assistant_message, exchange, tell
+from heptad.core.values import Stop
 from heptad.errors import StackError
 
 
@@ -47,6 +48,8 @@ def _asked(state: RunState, event: e.Asked) -> None:
 def _replied(state: RunState, event: e.Replied) -> None:
     row = state.pending.pop(event.call)
     state.usage += event.reply.usage
+    if event.reply.sent_tokens:
+        state.cut_reply = event.reply
     if isinstance(row, e.Asked) and row.purpose != "step":
         return
     if event.reply.confidence is not None:
@@ -73,6 +76,8 @@ def _planned(state: RunState, event: e.Planned) -> None:
     ref = state.refs.pop() if asked_by_model else f"plan_{state.version}"
     step = state.steps[state.version] = Step(state.version, event, event.arguments, event.tool, event.effect, ref)
     state.open_steps.append(step)
+    if event.key_of:  # only the tool that may already have acted knows the key
+        step.via, step.touched = state.steps[event.key_of].via, True
     if asked_by_model:
         state.turns[-1].append(step)
     elif event.name:
@@ -199,6 +204,12 @@ def _stopping(state: RunState, event: e.Stopping) -> None:
 
 def _stopped(state: RunState, event: e.Stopped) -> None:
     state.stop, state.output, state.ended_at = event.stop, event.output, event.at
+    if cut := state.cut_reply:
+        remark = (
+            f" The model's server read only {cut.usage.input_tokens} of about {cut.sent_tokens} tokens."
+            " Enlarge its context, and set Model(window=)."
+        )
+        state.stop = Stop(event.stop.code, event.stop.reason, event.stop.message + remark)
     _close_steps(state)
     if state.messages[-1]["role"] != "assistant":
         state.messages.append({"role": "assistant", "content": annotated("", f"Stopped: {event.stop.message}")})

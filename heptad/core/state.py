@@ -26,7 +26,7 @@ from heptad.core.events import (
 )
 from heptad.core.roles import Standing
 from heptad.core.stops import REASONS, Status
-from heptad.core.values import Failure, Json, Message, Outcome, Record, Service, Stop, Usage
+from heptad.core.values import Failure, Json, Message, Outcome, Record, Reply, Service, Stop, Usage
 
 
 class Step(msgspec.Struct):
@@ -70,13 +70,14 @@ class Step(msgspec.Struct):
         return self.effect == "write" and error is not None and not error.unapplied
 
 
-class Turn(Record, frozen=True):
+class Turn(Record, frozen=True, dict=True):
     """What a run adds to its conversation."""
 
     messages: list[Message]
     guarded: tuple[str, ...] = ()
     standing: Standing | None = None
     notes: Json = {}  # by service
+    at: int = 0  # when its run ended
 
 
 class Advice(NamedTuple):
@@ -138,6 +139,7 @@ class RunState(msgspec.Struct):
     elapsed_ms: int = 0
     reviews_opened: int = 0
     truncated: bool = False  # the model has seen only part of some result
+    cut_reply: Reply | None = None  # to a prompt that the server read only part of
     stopping: Stopping | None = None
     stop: Stop | None = None
     output: Any = None

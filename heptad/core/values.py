@@ -67,6 +67,7 @@ class Reply(Record, frozen=True):
     finish: str = "stop"  # "length" and "content_filter" mean that it was cut off
     usage: Usage = Usage()
     confidence: float | None = None  # the log-probability of its least likely tool choice, where the server tells
+    sent_tokens: int = 0  # roughly; set only when the server counted far fewer, and so had cut the prompt
 
 
 class Prompt(Record, frozen=True):

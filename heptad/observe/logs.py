@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
+from collections.abc import Callable
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
@@ -21,9 +22,10 @@ _MOST_ERRORS_PRINTED = 20  # between two summaries
 _encoder = msgspec.json.Encoder()
 
 
-def start_logging(actor: str) -> None:
+def start_logging(actor: str, mask: Callable[[str], str]) -> None:
     def render(_: object, __: str, fields: structlog.typing.EventDict) -> str:
-        return msgspec.json.encode({**fields} | {"actor": actor}, enc_hook=repr).decode()
+        masked = {name: mask(value) if isinstance(value, str) else value for name, value in fields.items()}
+        return msgspec.json.encode(masked | {"actor": actor}, enc_hook=repr).decode()
 
     handler = logging.StreamHandler()
     handler.setFormatter(

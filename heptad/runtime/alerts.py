@@ -15,7 +15,7 @@ from heptad.core.values import Json
 from heptad.errors import Unavailable
 from heptad.observe.live import loads, tool_states
 from heptad.observe.signals import AgentSignals, signals
-from heptad.runtime.webhooks import _post as post_signed
+from heptad.runtime.webhooks import post_signed
 from heptad.store.store import Store
 
 log = logging.getLogger(__name__)

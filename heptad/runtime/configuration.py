@@ -7,6 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from heptad.core.config import Config
+from heptad.core.tenancy import running_caps
 from heptad.errors import Unavailable
 from heptad.store import codec
 from heptad.store.store import Store
@@ -59,6 +60,5 @@ async def _latest(store: Store) -> tuple[int, Config]:
 
 async def _announce(store: Store, version: int, config: Config) -> None:
     tenants = sorted({webhook.tenant for webhook in config.webhooks})
-    await store.everywhere(
-        {"op": "set_config", "version": version, "config": codec.encode(config), "webhook_tenants": tenants}
-    )
+    op = {"op": "set_config", "version": version, "config": codec.encode(config), "webhook_tenants": tenants}
+    await store.everywhere(op | {"running_caps": running_caps(config.quotas, len(store.partitions))})

@@ -7,6 +7,7 @@ import msgspec
 from heptad.core.definition import Definition
 from heptad.core.rules import Change, Rules
 from heptad.core.values import Json
+from heptad.runtime.masking import hide_words
 from heptad.store.store import Store
 from heptad.tools.compat import incompatibility
 
@@ -25,6 +26,7 @@ class Rulebook:
             deployed = await self._store.definition(self._deployed or definition)
             changed = {change.name: change for change in changes(own, deployed)}
             rules = Rules(own, await self._store.config(config), task, changed)
+            hide_words(rules.config.redaction)
             if len(self._rules) >= _MOST_KEPT:
                 self._rules.clear()
             self._rules[key] = rules

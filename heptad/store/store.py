@@ -25,6 +25,7 @@ class Addresses(Record, frozen=True):
     redis_urls: tuple[str, ...]
     postgres_url: str
     blob_url: str
+    replica_url: str | None = None
 
     def __repr__(self) -> str:
         return "Addresses(...)"  # they hold passwords
@@ -32,7 +33,7 @@ class Addresses(Record, frozen=True):
 
 class Store:
     def __init__(self, addresses: Addresses) -> None:
-        self._addresses = addresses
+        self.addresses = addresses
         self.partitions = [Partition(url, number) for number, url in enumerate(addresses.redis_urls)]
         self.blobs = Blobs(addresses.blob_url)
         self._definitions: dict[str, Definition] = {}
@@ -42,7 +43,7 @@ class Store:
     def archive(self) -> "Archive":
         from heptad.store.archive import Archive  # psycopg is slow to import, and most processes never need it
 
-        return Archive(self._addresses.postgres_url)
+        return Archive(self.addresses.postgres_url)
 
     def partition_of(self, name: str) -> Partition:
         return self.partitions[zlib.crc32(name.encode()) % len(self.partitions)]

@@ -57,7 +57,8 @@ def heptad(*arguments):
 def test_the_audit_names_each_decision_and_holds_no_payload(stack, desk, tmp_path):
     run = desk.run_sync("look then pay", user="carol", conversation="c").reviews[0].decide_sync("approve", by="finance")
     archived(stack, run)
-    sql = "SELECT type, subject, detail, action, trace_id, span_id, agent_version FROM heptad.audit WHERE run = %s ORDER BY position"
+    columns = "type, subject, detail, action, trace_id, span_id, agent_version"
+    sql = f"SELECT {columns} FROM heptad.audit WHERE run = %s ORDER BY position"
     rows = query(stack, sql, run.id)
     assert [row[0] for row in rows] == [event["type"] for event in run.events_sync()]
     [reviewed] = [row for row in rows if row[0] == "reviewed"]

@@ -25,7 +25,8 @@ function ops.set_config(op)
   call('HSET', registry('config'), op.version, op.config)
   if op.version < (tonumber(call('HGET', registry('config'), 'current')) or 0) then return false end
   call('HSET', registry('config'), 'current', op.version)
-  call('DEL', registry('webhooks'))
+  call('DEL', registry('webhooks'), registry('running_caps'))
+  for tenant, cap in pairs(op.running_caps) do call('HSET', registry('running_caps'), tenant, cap) end
   for _, tenant in ipairs(op.webhook_tenants) do call('HSET', registry('webhooks'), tenant, 1) end
   return true
 end

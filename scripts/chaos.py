@@ -87,9 +87,13 @@ class Script:
         await asyncio.sleep(random.uniform(0, 0.1))
         while number % 10 == 0 and self.kills <= wave:  # so that no kill can find the stack idle
             await asyncio.sleep(0.05)
-        if (last := body["messages"][-1])["role"] == "tool":
-            return str(last["content"])
-        return {"tool_calls": [{"id": "call", "type": "function", "function": {"name": "pay", "arguments": "{}"}}]}
+        return pay_then_answer(body)
+
+
+def pay_then_answer(body: Json) -> str | Json:
+    if (last := body["messages"][-1])["role"] == "tool":
+        return str(last["content"])
+    return {"tool_calls": [{"id": "call", "type": "function", "function": {"name": "pay", "arguments": "{}"}}]}
 
 
 class Client:
@@ -129,7 +133,7 @@ class Client:
 class Killer:
     def __init__(self, session: Session, partitions: list[Settings]) -> None:
         self._stacks = [session.settings, *partitions]
-        self._servers = [redis.Redis.from_url(url, decode_responses=True) for url in session.stack.endpoints.redis_urls]
+        self.servers = [redis.Redis.from_url(url, decode_responses=True) for url in session.stack.endpoints.redis_urls]
 
     def processes(self, kind: str) -> list[psutil.Process]:
         """Only this stack's own."""
@@ -154,19 +158,20 @@ class Killer:
             return victim.pid
         return None
 
-    async def seconds_until_moving(self, pid: int) -> float | None:
-        """Until the last of a dead instance's runs has a new event. None if it had no runs."""
-        began = time.monotonic()
-        await asyncio.sleep(0.2)  # its last commit may still be on its way
-        headers = [
-            (server, f"{key_prefix(number)}run:{run}")
-            for number, server in enumerate(self._servers)
-            for owner in server.keys(f"{key_prefix(number)}owned:*/{pid}/*")
-            for run in server.hkeys(owner)
-        ]
-        versions = [(server, header, server.hget(header, "version")) for server, header in headers]
-        await until(lambda: all(server.hget(key, "version") != old for server, key, old in versions), "runs to move")
-        return time.monotonic() - began if versions else None
+
+async def seconds_until_moving(servers: list[redis.Redis], owners: str) -> float | None:
+    """Until each run of the lost instances that `owners` matches has a new event. None if they had no runs."""
+    began = time.monotonic()
+    await asyncio.sleep(0.2)  # its last commit may still be on its way
+    headers = [
+        (server, f"{key_prefix(number)}run:{run}")
+        for number, server in enumerate(servers)
+        for owner in server.keys(f"{key_prefix(number)}owned:{owners}")
+        for run in server.hkeys(owner)
+    ]
+    versions = [(server, header, server.hget(header, "version")) for server, header in headers]
+    await until(lambda: all(server.hget(key, "version") != old for server, key, old in versions), "runs to move")
+    return time.monotonic() - began if versions else None
 
 
 def victims(kills: int, chance: random.Random) -> list[str]:
@@ -193,7 +198,7 @@ async def storm(client: Client, script: Script, killer: Killer, arguments: argpa
             await until(partial(killer.processes, kind), f"the {kind} to be back")
         script.kills += 1
         print(f"kill {script.kills}: {kind}, with {len(runs) - len(client.views)} runs in flight", flush=True)
-        if alone and (seconds := await killer.seconds_until_moving(pid)):
+        if alone and (seconds := await seconds_until_moving(killer.servers, f"*/{pid}/*")):
             recoveries.append(seconds)
     await asyncio.gather(*runs)
     return recoveries
@@ -227,23 +232,32 @@ async def archived(session: Session, expected: int) -> int:
         await asyncio.sleep(0.2)
 
 
-async def judge(
-    session: Session, service: Service, script: Script, killer: Killer, ledger: Path, arguments: argparse.Namespace
-) -> Json:
-    began, headers = time.monotonic(), {"authorization": f"Bearer {service.key}"}
-    connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(total=30)
-    async with aiohttp.ClientSession(service.url, headers=headers, connector=connector, timeout=timeout) as http:
-        client = Client(http)
-        recoveries = await storm(client, script, killer, arguments)
-        decisions = await settle(client, ledger)
+def connect(service: Service) -> aiohttp.ClientSession:
+    headers, timeout = {"authorization": f"Bearer {service.key}"}, aiohttp.ClientTimeout(total=30)
+    return aiohttp.ClientSession(service.url, headers=headers, connector=aiohttp.TCPConnector(limit=0), timeout=timeout)
+
+
+async def audit(session: Session, client: Client, ledger: Path, runs: int) -> Json:
+    """What is wrong, by kind, once every run has ended."""
     lines = Counter(ledger.read_text().split())
-    faults = {
+    return {
         "lost": [run for run in client.views if not lines[run]],
         "doubled": [run for run, count in lines.items() if count > 1],
         "not told of success": [view for view in client.views.values() if view["output"] != "Done."],
-        "not archived": arguments.runs - await archived(session, arguments.runs),
-        "slow to move again": [round(seconds, 1) for seconds in recoveries if seconds > arguments.move_within],
+        "not archived": runs - await archived(session, runs),
     }
+
+
+async def judge(
+    session: Session, service: Service, script: Script, killer: Killer, ledger: Path, arguments: argparse.Namespace
+) -> Json:
+    began = time.monotonic()
+    async with connect(service) as http:
+        client = Client(http)
+        recoveries = await storm(client, script, killer, arguments)
+        decisions = await settle(client, ledger)
+    faults = await audit(session, client, ledger, arguments.runs)
+    faults["slow to move again"] = [round(seconds, 1) for seconds in recoveries if seconds > arguments.move_within]
     return {
         "runs": len(client.views),
         "partitions": len(session.store.partitions),

@@ -34,6 +34,7 @@ from heptad.serving import Service
 from heptad.session import Session
 from heptad.settings import Settings
 from heptad.stack.layout import write_private
+from heptad.stack.ray_head import THRIFT
 from heptad.store.partition import key_prefix
 from heptad.testing.model_server import ModelServer
 
@@ -200,10 +201,10 @@ async def check(home: Path, cut_s: float, held: ExitStack) -> Json:
         ray_address=f"{HEAD}:{RAY_PORT}",
     )
     os.environ |= stack.ray_environment(settings) | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    os.environ["RAY_enable_worker_prestart"] = "0"  # noqa: SIM112
     ray_temp = held.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
+    os.environ |= THRIFT | {"RAY_TMPDIR": ray_temp}
     with (home / "node1.log").open("w") as log:
-        options = "--head", f"--port={RAY_PORT}", "--include-dashboard=false", "--no-monitor", f"--temp-dir={ray_temp}"
+        options = "--head", f"--port={RAY_PORT}", "--include-dashboard=false", "--no-monitor"
         subprocess.Popen(ray_start(home, HEAD, *options), stdout=log, stderr=log)
 
     def joined(node: int) -> bool:

@@ -13,6 +13,7 @@ from heptad.core.values import Failure
 from heptad.runtime import code
 from heptad.runtime.exchange import Answer, Desk, OnAnswer, Request
 from heptad.runtime.executor import Executor
+from heptad.runtime.masking import hide_environment, mask
 from heptad.runtime.plan import Slot
 from heptad.runtime.process import EXECUTOR_MARK
 
@@ -35,6 +36,7 @@ class ToolExecutor(Actor):
         bundle = await self.store.get("code", self._slot.owner, code.Bundle, patience_s=None)
         assert bundle is not None
         os.environ.update(bundle.variables | {EXECUTOR_MARK: "1"})
+        hide_environment()
         sys.stdout, sys.stderr = self._echoed(sys.stdout), self._echoed(sys.stderr)
         try:
             tools, context_type = await asyncio.to_thread(
@@ -72,7 +74,7 @@ class ToolExecutor(Actor):
 
 
 class _Echo:
-    """What tools print goes to Ray's log as usual, and also to whoever deployed them."""
+    """What tools print goes to Ray's log as usual, and also to whoever deployed them, masked in both."""
 
     def __init__(self, stream: TextIO, echo: Callable[[str], object]) -> None:
         self._stream, self._echo = stream, echo
@@ -80,8 +82,10 @@ class _Echo:
     def write(self, text: str) -> int:
         printable = text.encode(errors="replace").decode()
         if not printable.startswith(_RAY_LOG_MARKS):
+            printable = mask(printable)
             self._echo(printable[:_MOST_ECHOED])
-        return self._stream.write(printable)
+        self._stream.write(printable)
+        return len(text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)

@@ -23,6 +23,7 @@ from heptad.runtime.deployment import Target
 from heptad.runtime.exchange import Answer, OnAnswer, Request
 from heptad.runtime.freshness import Cache
 from heptad.runtime.guards import Guards, Turned
+from heptad.runtime.masking import hide
 from heptad.runtime.process import new_owner
 from heptad.runtime.user_loop import Job, UserLoop
 from heptad.store import codec
@@ -156,6 +157,7 @@ class Executor:
                 if not served.prepared:
                     if failure := await self._user_loop.start(partial(self._toolbox.prepare, served.tool.name)).done:
                         raise Turned(failure)
+                    hide(self._toolbox.secrets)
                     served.prepared = True
                 await self._slots.acquire()
         except TimeoutError:

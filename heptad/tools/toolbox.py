@@ -53,6 +53,11 @@ class Toolbox:
         self._resource_threads = Threads(_RESOURCE_THREADS)  # apart, so that stuck tools cannot block a tear-down
         self._pool = ResourcePool(self._resource_threads)
 
+    @property
+    def secrets(self) -> list[str]:
+        """Of the resources that have been set up so far."""
+        return self._pool.secrets
+
     async def prepare(self, name: str) -> Failure | None:
         """Set up a tool's resources ahead of `call`. Giving up on this leaves no doubt: the tool has not run."""
         loaded = self._tools.get(name)

@@ -34,6 +34,13 @@ def effect_is_authorised(world, call):
         raise Violation(f"no effect without its approval: {call.tool} at {call.position} of {call.run}")
 
 
+def claim_is_the_owner_s(world, op):
+    """A claim that is sent again may be granted again, whoever owns the run by then."""
+    if op["claimant"] not in world.claims and world.store.peek("HGET", f"run:{op['run']}", "token") != op["token"]:
+        raise Violation(f"a replaced owner starts no effect: {op['call']} of {op['run']}")
+    world.claims.add(op["claimant"])
+
+
 def journal_refolds(world, owned):
     if fold(world.journal(owned.key)[: owned.state.version]) != owned.state:
         raise Violation(f"the journal refolds to its owner's state: {owned.key}")

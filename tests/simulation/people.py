@@ -6,6 +6,7 @@ import msgspec
 
 from heptad.core import events as e
 from heptad.core.stops import stop
+from heptad.core.view import review_id
 from heptad.runtime.ownership import creation
 from heptad.store import codec
 from heptad.store.store import run_key
@@ -52,14 +53,14 @@ class Reviewers(Process):
     def __init__(self, world):
         super().__init__(world, "reviewers")
         self.could_not_tell = set()  # entries of the ledger
-        self._seen, self._decided = set(), set()
+        self._seen, self._decided = {}, {}
         self._nonces = itertools.count()
 
     def read_inbox(self):
         _, shown = yield {"op": "list_reviews", "tenant": TENANT, "skip": 0, "most": 100}
         for review in map(_decode_review, shown):
             if review.id not in self._seen:
-                self._seen.add(review.id)
+                self._seen[review.id] = review
                 if not (review.expires_at and self.schedule.chance(0.1)):
                     self.spawn(self._decide(review))
                 if self.schedule.chance(0.2):
@@ -77,12 +78,15 @@ class Reviewers(Process):
             edits = {"item": 3} if review.kind == "approval" and schedule.chance(0.2) else None
         position = int(review.id.rpartition("~r")[2])
         answer = e.Reviewed(0, position, decision, "staff", "", edits, "This." if decision == "answer" else None)
-        if (yield _answer(run_key(TENANT, review.run), answer, str(next(self._nonces)))):
-            if review.id in self._decided:
-                raise Violation(f"a review is decided once: {review.id}")
-            self._decided.add(review.id)
-            if review.kind == "uncertain" and decision == "reject":
-                self.could_not_tell.add(entry(review.key, review.tool))
+        yield _answer(run_key(TENANT, review.run), answer, str(next(self._nonces)))
+
+    def taken(self, op):
+        """The store has taken a decision, whether or not its sender ever hears so."""
+        name = review_id(op["run"].partition(":")[2], op["position"])
+        if self._decided.setdefault(name, op["nonce"]) != op["nonce"]:
+            raise Violation(f"a review is decided once: {name}")
+        if codec.decode_event(op["event"]).decision == "reject" and (review := self._seen[name]).kind == "uncertain":
+            self.could_not_tell.add(entry(review.key, review.tool))
 
     def _find_out(self, review):
         ledger = self.world.ledger

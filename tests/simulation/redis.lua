@@ -97,6 +97,7 @@ function commands.HGETALL(key)
 end
 
 commands.SREM, commands.SMEMBERS = remove, members
+commands.SCARD = function(key) return #members(key) end
 function commands.SADD(key, name) made(key)[name] = true end
 
 function commands.LLEN(key) return #(data[key] or {}) end

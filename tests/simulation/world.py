@@ -4,7 +4,7 @@ import itertools
 
 from heptad.core.stops import ENDED
 from heptad.store import codec
-from simulation import tracing
+from simulation import invariants, tracing
 from simulation.archiver import Archiver
 from simulation.executor import Executor
 from simulation.instance import Instance
@@ -21,6 +21,7 @@ class World:
         self.agent, self.model, self.ledger = choose_agent(schedule), Model(schedule), Ledger(schedule)
         self.accepted = {}  # each run's conversation, in the order of admission
         self.archive = {}
+        self.claims = set()
         self._numbers = itertools.count(1)
         self._dead = set()
         self._one_machine = schedule.chance(0.5)
@@ -72,6 +73,10 @@ class World:
         """Those who would poll are woken when there is something to find."""
         if op["op"] == "admit" and reply[0] == "admitted":
             self.accepted[op["run"]] = op.get("conversation")
+        if op["op"] == "claim_effect":
+            invariants.claim_is_the_owner_s(self, op)
+        if op["op"] == "answer":
+            self.reviewers.taken(op)
         if "wake_in_ms" in op:
             self.schedule.after(op["wake_in_ms"] + 1, self._ring, op["run"])
         if op.get("opened"):

@@ -13,14 +13,19 @@ from heptad.core.values import Failure
 
 CONTEXT_OVERFLOW = re.compile(
     r"context_length_exceeded|maximum context length|prompt is too long|exceed_context_size_error"
-    r"|range of input length|exceeds the maximum number of tokens|exceeds the context window",
+    r"|range of input length|exceeds the maximum number of tokens|exceeds the context window|exceed context limit",
     re.IGNORECASE,
 )
 MALFORMED_OUTPUT = re.compile(
     r"failed to parse input at pos|error parsing tool call|tool_use_failed|malformed_function_call", re.IGNORECASE
 )
 TOOLS_OFF = re.compile(r"enable-auto-tool-choice|--jinja|does not support tools")
-UNKNOWN_MODEL = re.compile(r"model_not_found|model not exist|invalid model|model\b.{0,200}(not found|not exist)", re.I)
+UNKNOWN_MODEL = re.compile(
+    r"model_not_found|model not exist|invalid model|model\b.{0,200}(not found|not exist)|not_found_error.{0,20}model:",
+    re.IGNORECASE,
+)
+NO_CREDIT = re.compile(r"insufficient_quota|billing_error|credit balance is too low")
+REFUSED_MIDWAY = re.compile(r"invalid_request_error|invalid_prompt|bio_policy|policy_violation|data_residency_mismatch")
 BAD_KEY = re.compile(r"invalid_api_key|api key not valid|pass a valid api key", re.IGNORECASE)
 TOOL_PARSER_CURE = (
     "Start vLLM with --enable-auto-tool-choice --tool-call-parser, or llama-server with --jinja, "
@@ -45,8 +50,8 @@ class ServerError(Exception):
 
 
 def bad_reply(what: str) -> Failed:
-    cure = "Check that base_url is an OpenAI-compatible API; most end in /v1."
-    return Failed(Failure("fault", "bad_reply", f"sent a reply that is not a chat completion ({what}). {cure}"))
+    cure = "Check that base_url serves the API that api= names; most end in /v1."
+    return Failed(Failure("fault", "bad_reply", f"sent a reply that cannot be read ({what}). {cure}"))
 
 
 def server_failure(error: ServerError, spec: ModelSpec) -> Failure:
@@ -60,9 +65,9 @@ def server_failure(error: ServerError, spec: ModelSpec) -> Failure:
         return Failure("transient", code, f"{message} {said}", status=status, retry_after_s=error.retry_after_s)
 
     # DashScope also says insufficient_quota when it only means too many tokens this minute.
-    if status == 402 or ("insufficient_quota" in body and not (status in (429, None) and "dashscope" in spec.base_url)):
+    if status == 402 or (NO_CREDIT.search(body) and not (status in (429, None) and "dashscope" in spec.base_url)):
         return lasting("insufficient_quota", "is out of credit. Check the account's billing and quota.")
-    if status == 429:
+    if status == 429 or (status is None and "rate_limit" in body):
         return passing("rate_limited", "is limiting requests. Lower requests_per_minute or max_concurrency.")
     if status in (401, 403) or BAD_KEY.search(body):
         return lasting("unauthorized", "refused access. Check api_key= or the provider's key variable.")
@@ -76,6 +81,8 @@ def server_failure(error: ServerError, spec: ModelSpec) -> Failure:
         return lasting("tools_unsupported", f"does not take tools. {TOOL_PARSER_CURE}")
     if "Failed to parse tool call arguments" in body:  # llama.cpp answers this with 500
         return lasting("bad_request", "refused an earlier tool call, whose arguments are not JSON.")
+    if status is None and REFUSED_MIDWAY.search(body):
+        return lasting("bad_request", "refused the request after it had begun to reply.")
     if status is None:
         return passing("server_error", "failed while replying.")
     if status in (408, 409) or status >= 500:
@@ -83,7 +90,7 @@ def server_failure(error: ServerError, spec: ModelSpec) -> Failure:
     if UNKNOWN_MODEL.search(body):
         return lasting("unknown_model", "is not known there. Use a name that the server lists under /models.")
     if status in (404, 405) or status < 400:
-        return lasting("bad_url", f"has no chat completions API there (HTTP {status}). Mend base_url; most end in /v1.")
+        return lasting("bad_url", f"has no {spec.provider} API there (HTTP {status}). Mend base_url; most end in /v1.")
     return lasting("bad_request", f"refused the request with HTTP {status}. Check the Model's params and the tools.")
 
 

@@ -4,7 +4,7 @@ import difflib
 import math
 import os
 import re
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 from urllib.parse import urlsplit
 
 import msgspec
@@ -12,23 +12,28 @@ import msgspec
 from heptad.core.definition import ModelSpec, Retry
 from heptad.core.values import Json
 from heptad.errors import DefinitionError
+from heptad.llm.known_models import binds_thinking, known_window
+
+Api = Literal["chat", "responses", "messages"]
 
 
 class Provider(NamedTuple):
     base_url: str
     key_variable: str | None = None
     url_variable: str | None = None
+    api: Api = "chat"
 
 
 PROVIDERS = {
-    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
+    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL", "responses"),
+    "anthropic": Provider("https://api.anthropic.com", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "messages"),
     "ollama": Provider("http://127.0.0.1:11434/v1", url_variable="OLLAMA_HOST"),
     "deepseek": Provider("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
     "qwen": Provider("https://dashscope.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY"),
     "gemini": Provider("https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"),
 }
 EXAMPLE_URL = "http://127.0.0.1:8000/v1"
-FIELDS_HEPTAD_SETS = {"model", "messages", "tools", "stream", "stream_options"}
+FIELDS_HEPTAD_SETS = {"model", "messages", "input", "system", "tools", "stream", "stream_options"}
 CREDENTIAL_IN_QUERY = re.compile(r"(key|token|secret|password|sig|signature)=", re.IGNORECASE)
 
 
@@ -48,22 +53,29 @@ class Model:
         *,
         base_url: str | None = None,
         api_key: str | None = None,
+        api: Api | None = None,
+        window: int | None = None,
+        append_only: bool | None = None,
         timeout_s: float = 120.0,
         retry: Retry = Retry(),  # noqa: B008 - frozen
         max_concurrency: int | None = None,
         requests_per_minute: float | None = None,
         input_price: float = 0.0,
         output_price: float = 0.0,
+        cached_input_price: float | None = None,
         params: Json | None = None,
         **more_params: Any,
     ) -> None:
         self._provider, name = _split_name(name)
         self._api_key = api_key
         _refuse_misspelt(more_params)
+        url = _choose_url(name, base_url, self._provider)
+        at_provider = self._provider is not None and url == self._provider.base_url
         self.spec = _validated(
             ModelSpec(
                 name=name,
-                base_url=_choose_url(name, base_url, self._provider),
+                provider=_choose_api(api, self._provider, at_provider),
+                base_url=url,
                 params=_request_fields({} if params is None else params, more_params),
                 timeout_s=timeout_s,
                 retry=retry,
@@ -71,6 +83,9 @@ class Model:
                 requests_per_minute=requests_per_minute,
                 input_price=input_price,
                 output_price=output_price,
+                cached_input_price=cached_input_price,
+                window=known_window(name) if window is None and at_provider else window,
+                append_only=binds_thinking(name) if append_only is None else append_only,
             )
         )
 
@@ -99,6 +114,16 @@ def _split_name(name: object) -> tuple[Provider | None, str]:
     raise DefinitionError(
         f'Model needs a name first, as in Model("openai:gpt-5") or Model("qwen3", base_url="{EXAMPLE_URL}").'
     )
+
+
+def _choose_api(api: Api | None, provider: Provider | None, at_provider: bool) -> Api:
+    if api is None:
+        if provider is None or (provider.api == "responses" and not at_provider):
+            return "chat"  # which every stand-in for OpenAI speaks
+        return provider.api
+    if api not in get_args(Api):
+        raise DefinitionError('api must be "chat" (completions), "responses" (OpenAI) or "messages" (Anthropic).')
+    return api
 
 
 def _choose_url(name: str, base_url: str | None, provider: Provider | None) -> str:
@@ -138,8 +163,8 @@ def _checked_url(url: object, setting: str) -> str:
             f"{setting} holds credentials, which every run would store. Remove them and pass api_key= instead."
         )
     path = parts.path.rstrip("/")
-    if path.endswith("/chat/completions"):
-        raise DefinitionError(f"{setting} ends in /chat/completions, which Heptad adds. Shorten it, like {EXAMPLE_URL}")
+    if route := re.search(r"/(chat/completions|responses|messages)$", path):
+        raise DefinitionError(f"{setting} ends in {route[0]}, which Heptad adds. Shorten it, like {EXAMPLE_URL}")
     return parts._replace(path=path, fragment="").geturl()
 
 
@@ -179,12 +204,12 @@ def _validated(spec: ModelSpec) -> ModelSpec:
             f"Model {spec.name!r} has a bad setting: {error}. Limits and prices are numbers, retry is a Retry, "
             "and request fields are JSON data."
         ) from None
-    for setting in ("timeout_s", "max_concurrency", "requests_per_minute"):
+    for setting in ("timeout_s", "max_concurrency", "requests_per_minute", "window"):
         if (value := getattr(spec, setting)) is not None and not 0 < value < math.inf:
             raise DefinitionError(
                 f"{setting} of model {spec.name!r} is {value}. Give a number above 0, or leave it out."
             )
-    for setting in ("input_price", "output_price"):
-        if not 0 <= (value := getattr(spec, setting)) < math.inf:
+    for setting in ("input_price", "output_price", "cached_input_price"):
+        if not 0 <= (value := getattr(spec, setting) or 0) < math.inf:
             raise DefinitionError(f"{setting} of model {spec.name!r} is {value}. Give the price of a million tokens.")
     return spec

@@ -1,22 +1,33 @@
 """Turns what chat-completions servers send, with all their small differences, into one shape of `Reply`."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from heptad.core.definition import ModelSpec
 from heptad.core.values import Json, Message, Prompt, Reply, Usage, as_text
+from heptad.llm.confidence import least_likely_choice
 from heptad.llm.failures import MALFORMED_OUTPUT, ServerError, bad_reply
+from heptad.llm.origin import marked
 
 BYTES_PER_TOKEN = 4
 ABORTED = {"error", "abort", "insufficient_system_resource"}
 FINISH_SYNONYMS = {"max_tokens": "length", "model_length": "length"}
+
+T = TypeVar("T")
+
+
+class Cached(msgspec.Struct):
+    cached_tokens: int | None = None
 
 
 class Counts(msgspec.Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
+    prompt_tokens_details: Cached | None = None
+    prompt_cache_hit_tokens: int | None = None  # DeepSeek's name for the same
+    surcharged_tokens: float = 0.0  # what writing to the cache cost, in tokens of input
 
 
 class Choice(msgspec.Struct):
@@ -24,6 +35,7 @@ class Choice(msgspec.Struct):
     message: Message | None = None
     delta: Message | None = None
     finish_reason: str | None = None
+    logprobs: msgspec.Raw = msgspec.Raw()  # read only when wanted
 
 
 class Completion(msgspec.Struct):
@@ -33,15 +45,22 @@ class Completion(msgspec.Struct):
     usage: Counts | None = None
     error: Any = None
 
+    def text(self) -> str:
+        return text_of((self.choices[0].message or {}).get("content")) if self.choices else ""
+
 
 _decoder = msgspec.json.Decoder(Completion)
 
 
-def decode_completion(data: bytes | bytearray) -> Completion:
+def decode(decoder: msgspec.json.Decoder[T], data: bytes | bytearray) -> T:
     try:
-        completion = _decoder.decode(data)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        return decoder.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise bad_reply(str(error)) from None
+
+
+def decode_completion(data: bytes | bytearray) -> Completion:
+    completion = decode(_decoder, data)
     if completion.error:
         raise ServerError(as_text(completion.error))
     return completion
@@ -59,13 +78,27 @@ def to_reply(completion: Completion, spec: ModelSpec, prompt: Prompt) -> Reply:
     if choice.message is None and finish != "content_filter":
         raise bad_reply("it has no message")
     message = normal_message(choice.message or {})
-    return Reply(message, finish, _usage(completion.usage, spec, prompt, message))
+    counts = completion.usage or Counts()
+    usage = usage_of(counts, spec, prompt, 0 if counts.completion_tokens else len(msgspec.json.encode(message)))
+    confidence = least_likely_choice(message.get("tool_calls", []), choice.logprobs) if prompt.logprobs else None
+    return Reply(marked(message, spec), finish, usage, confidence)
 
 
 def estimate_usage(spec: ModelSpec, prompt: Prompt, written: object) -> Usage:
-    """For when the server gives no count, so that budgets still bind."""
-    sent_bytes, written_bytes = len(msgspec.json.encode(prompt)), len(msgspec.json.encode(written))
-    return _priced(spec, sent_bytes // BYTES_PER_TOKEN, written_bytes // BYTES_PER_TOKEN)
+    return usage_of(Counts(), spec, prompt, len(msgspec.json.encode(written)))
+
+
+def usage_of(counts: Counts, spec: ModelSpec, prompt: Prompt, written_bytes: int) -> Usage:
+    """What the server has not counted is estimated, so that budgets still bind."""
+    sent = max(counts.prompt_tokens or 0, 0) or len(msgspec.json.encode(prompt)) // BYTES_PER_TOKEN
+    # Gemini bills for thinking, but counts it only in the total.
+    beyond_prompt = (counts.total_tokens or 0) - sent if counts.prompt_tokens else 0
+    written = max(counts.completion_tokens or 0, beyond_prompt, -(-written_bytes // BYTES_PER_TOKEN))
+    details = counts.prompt_tokens_details
+    cached = min(max((details.cached_tokens if details else None) or counts.prompt_cache_hit_tokens or 0, 0), sent)
+    cached_price = spec.input_price if spec.cached_input_price is None else spec.cached_input_price
+    cost = (sent - cached + max(counts.surcharged_tokens, 0)) * spec.input_price + cached * cached_price
+    return Usage(sent, written, (cost + written * spec.output_price) / 1_000_000, cached)
 
 
 def text_of(content: object) -> str:
@@ -105,16 +138,3 @@ def normal_message(raw: Message) -> Message:
     else:
         message["content"] = content
     return message
-
-
-def _usage(counts: Counts | None, spec: ModelSpec, prompt: Prompt, message: Message) -> Usage:
-    if counts is None or not counts.prompt_tokens or counts.prompt_tokens < 0:
-        return estimate_usage(spec, prompt, message)
-    # Gemini bills for thinking, but counts it only in the total.
-    output_tokens = max(counts.completion_tokens or 0, (counts.total_tokens or 0) - counts.prompt_tokens, 0)
-    return _priced(spec, counts.prompt_tokens, output_tokens or estimate_usage(spec, prompt, message).output_tokens)
-
-
-def _priced(spec: ModelSpec, input_tokens: int, output_tokens: int) -> Usage:
-    cost = (input_tokens * spec.input_price + output_tokens * spec.output_price) / 1_000_000
-    return Usage(input_tokens, output_tokens, cost)

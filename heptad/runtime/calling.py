@@ -13,7 +13,7 @@ from heptad.core.calls import model_tool
 from heptad.core.definition import ModelSpec
 from heptad.core.values import Failure, Outcome, Reply, digest
 from heptad.errors import Unavailable
-from heptad.llm.chat import ChatClient
+from heptad.llm.clients import Client, Meter, client_for
 from heptad.observe.logs import call_log
 from heptad.runtime.deployment import Deployment
 from heptad.runtime.dispatch import Dispatch, Executors, Locate
@@ -55,8 +55,8 @@ class Caller:
         self._store, self._deployment = store, deployment
         self._executors = Executors(locate)
         self._silent: set[str] = set()
-        self._clients: dict[bytes, ChatClient] = {}
-        self._client_of: dict[int, tuple[ModelSpec, ChatClient]] = {}
+        self._clients: dict[bytes, Client] = {}
+        self._client_of: dict[int, tuple[ModelSpec, Client]] = {}
 
     async def perform(self, run: LiveRun, position: int, row: e.Work) -> e.Event | None:
         call_log.started(run.owned.key, position, row)
@@ -73,10 +73,15 @@ class Caller:
             outcome = await self._call_tool(run, position, row)
             return e.Returned(now_ms(), position, outcome) if outcome else None
         await _wait_out(row)
-        reply = await self._ask_model(run, position, row)
-        return (
-            e.Replied(now_ms(), position, reply) if isinstance(reply, Reply) else e.AskFailed(now_ms(), position, reply)
-        )
+        meter = Meter()
+        run.owned.meters[position] = meter.usage
+        try:
+            reply = await self._ask_model(run, position, row, meter)
+        finally:
+            run.owned.meters.pop(position, None)
+        if isinstance(reply, Reply):
+            return e.Replied(now_ms(), position, reply)
+        return e.AskFailed(now_ms(), position, reply, usage=meter.usage() if meter.sent else None)
 
     async def load_history(self, run: LiveRun, most: int, last: int | None = None) -> int:
         """Waits while the archive is down, if it has the turns: an answer without them would be wrong."""
@@ -114,14 +119,14 @@ class Caller:
         self._silent.add(service)
         return Outcome(error=Failure("transient", "unavailable", f"The {service} actor did not answer."))
 
-    async def _ask_model(self, run: LiveRun, position: int, row: e.Asked) -> Reply | Failure:
+    async def _ask_model(self, run: LiveRun, position: int, row: e.Asked, meter: Meter) -> Reply | Failure:
         owned = run.owned
         if not run.has_history:
             await self._recover_history(run)
         spec = owned.rules.models[row.model]
         if spec.provider != "function":
             on_text = _streamer(run, position) if owned.state.request.stream and row.purpose == "step" else None
-            return await self._client(spec).complete(owned.prompt(row), on_text)
+            return await self._client(row.model, spec).complete(owned.prompt(row), on_text, meter)
         if model_tool(row.model) not in self._deployment.executor_of:
             return Failure("fault", "unknown_model", f"The code of model {spec.name} is no longer deployed.")
         outcome = await self._dispatch(run, position, row, spec.timeout_s, "").read()
@@ -158,13 +163,15 @@ class Caller:
         run.dispatches[position] = Dispatch(self._executors, name, replicas, call, timeout_s, run.partition, token)
         return run.dispatches[position]
 
-    def _client(self, spec: ModelSpec) -> ChatClient:
+    def _client(self, index: int, spec: ModelSpec) -> Client:
         if known := self._client_of.get(id(spec)):
             return known[1]
-        shared = msgspec.json.encode(spec)  # definitions that name the same model share its connections and limit
+        keys = self._deployment.model_keys
+        key = keys.get(f"{index} {spec.base_url}") or keys.get(spec.base_url)  # models at one URL may differ in key
+        shared = msgspec.json.encode((spec, key))  # definitions that name the same model share its connections
         if shared not in self._clients:
             pace = partial(self._pace, spec) if spec.requests_per_minute else None
-            self._clients[shared] = ChatClient(spec, self._deployment.model_keys.get(spec.base_url), pace)
+            self._clients[shared] = client_for(spec, key, pace)
         self._client_of[id(spec)] = (spec, self._clients[shared])
         return self._clients[shared]
 

@@ -41,9 +41,9 @@ class Performer:
         if isinstance(model, FunctionModel):
             outcome = await self._toolbox.call(call)
             return outcome.error or msgspec.convert(outcome.value, Reply)
-        from heptad.llm.chat import ChatClient
+        from heptad.llm.clients import client_for
 
-        client = ChatClient(model.spec, model.key())
+        client = client_for(model.spec, model.key())
         try:
             return await client.complete(prompt)
         finally:

@@ -1,0 +1,122 @@
+"""OpenAI's and Anthropic's own SDKs as transports.
+
+They address, authenticate and version each request. Replies are taken as bytes and requests given as `extra_body`,
+because walking them through the SDKs' types costs more CPU than all the rest of a run.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING, Any
+
+import aiohttp
+from yarl import URL
+
+from heptad.core.definition import ModelSpec
+from heptad.core.values import Json
+from heptad.llm.failures import ServerError
+from heptad.llm.transport import Body, body_of, new_session, proxy_for, refusal
+
+if TYPE_CHECKING:
+    import httpx2
+
+MAKERS_HOSTS = {"responses": "api.openai.com", "messages": "api.anthropic.com"}
+HEADERS_FOR_ANY_HOST = {
+    "accept", "accept-encoding", "anthropic-beta", "anthropic-version", "content-length", "content-type", "host",
+    "user-agent", "x-stainless-raw-response",
+}  # fmt: skip
+NO_KEY = "none"  # given nothing, an SDK would look for a key in the environment and on disk
+
+Create = Callable[[Json], contextlib.AbstractAsyncContextManager[Any]]
+
+
+class SdkTransport:
+    def __init__(self, spec: ModelSpec, key: str | None) -> None:
+        self._spec, self._key, self._base = spec, key, URL(spec.base_url)
+        self._loading: asyncio.Future[None] | None = None
+        self._http: httpx2.AsyncClient | None = None
+        self._create: Create | None = None
+
+    async def open(self) -> None:
+        if self._create is None:
+            # Importing an SDK takes a second or more, which the loop's other runs must not wait for.
+            if self._loading is None or self._loading.done():
+                self._loading = asyncio.ensure_future(asyncio.to_thread(self._load))
+            await asyncio.shield(self._loading)
+
+    @contextlib.asynccontextmanager
+    async def post(self, request: Json) -> AsyncIterator[Body]:
+        assert self._create is not None
+        try:
+            async with self._create(request) as response:
+                yield body_of(response.headers, response.http_response.aiter_bytes())
+        except Exception as error:
+            raise _unwrapped(error) from None
+
+    async def close(self) -> None:
+        http, self._http, self._create = self._http, None, None
+        if http:
+            await http.aclose()
+
+    def _load(self) -> None:
+        import httpx2
+        from httpx_aiohttp.httpx2 import AiohttpTransport
+
+        proxy = proxy_for(self._base)
+        self._http = httpx2.AsyncClient(
+            transport=AiohttpTransport(client=new_session, proxy=httpx2.Proxy(proxy) if proxy else None),
+            event_hooks={"request": [self._withhold_credentials], "response": [_raise_refusal]},
+            trust_env=False,
+        )
+        options = {
+            "api_key": self._key or NO_KEY,
+            "default_query": dict(self._base.query),
+            "http_client": self._http,
+            "max_retries": 0,
+            "timeout": self._spec.timeout_s,
+        }
+        connect = _openai if self._spec.provider == "responses" else _anthropic
+        self._create = connect(str(self._base.with_query(None)), options)
+
+    async def _withhold_credentials(self, request: "httpx2.Request") -> None:
+        """The SDKs add headers from the environment, which are meant for their makers' servers alone."""
+        if self._base.host != MAKERS_HOSTS[self._spec.provider]:
+            for name in request.headers.keys() - HEADERS_FOR_ANY_HOST:
+                del request.headers[name]
+            if self._key:
+                request.headers["Authorization"] = f"Bearer {self._key}"
+
+
+def _openai(base_url: str, options: Json) -> Create:
+    from openai import AsyncOpenAI
+
+    create = AsyncOpenAI(base_url=base_url, **options).responses.with_streaming_response.create
+    return lambda request: create(extra_body=request)
+
+
+def _anthropic(base_url: str, options: Json) -> Create:
+    from anthropic import AsyncAnthropic
+
+    client = AsyncAnthropic(base_url=base_url.removesuffix("/v1"), open_telemetry=False, **options)
+    create = client.messages.with_streaming_response.create
+    return lambda request: create(
+        model=request["model"],
+        max_tokens=request["max_tokens"],
+        messages=[],
+        extra_body={name: value for name, value in request.items() if name != "betas"},
+        extra_headers={"anthropic-beta": ",".join(request["betas"])} if request.get("betas") else None,
+    )
+
+
+async def _raise_refusal(response: "httpx2.Response") -> None:
+    """Before the SDK sees it, since that would read an error of any length."""
+    if response.status_code != 200:
+        raise await refusal(response.status_code, response.headers, response.aiter_bytes())
+
+
+def _unwrapped(error: Exception) -> BaseException:
+    """The SDK and httpx each wrap what went wrong in an error of their own."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ServerError | aiohttp.ClientError | OSError):
+        cause = cause.__cause__
+    return cause or error

@@ -40,7 +40,7 @@ def load_app(spec: str | os.PathLike[str]) -> list[Agent]:
 def choose_agent(agents: Sequence[Agent], name: str | None = None) -> Agent:
     """The one of that name, or else the only one that no other has as a tool."""
     called = {child for agent in agents for child in agent.family()[:-1]}
-    fitting = [agent for agent in agents if (agent.name == name if name else agent not in called)]
+    fitting = [agent for agent in dict.fromkeys(agents) if (agent.name == name if name else agent not in called)]
     if len(fitting) == 1:
         return fitting[0]
     fault = f"The app has no agent {name!r}" if name else "The app has several agents"

@@ -74,7 +74,7 @@ class Deployer:
             groups[tool.executor].append(tool)
         bundle = code.pack({name: (tools, agent.context_type) for name, tools in groups.items()})
         environment = code.app_environment()
-        app = self._settings.app or f"{agent.origin.stem}-{digest(str(agent.origin))[:8]}"
+        app = app_name(agent, self._settings)
         definition = await self._store.add_definition(agent.definition)
         children = {name: self._targets[child] for name, child in agent.parts.children.items()}
         keys = {model.spec.base_url: key for model in agent.models if (key := model.key())}
@@ -130,6 +130,10 @@ class Deployer:
         await self._store.everywhere(
             {"op": "hold", "key": name, "holder": self._holder, "lease_ms": 0, "table": "code"}
         )
+
+
+def app_name(agent: Agent, settings: Settings) -> str:
+    return settings.app or f"{agent.origin.stem}-{digest(str(agent.origin))[:8]}"
 
 
 def _show(printed: bytes) -> None:

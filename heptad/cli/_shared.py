@@ -1,11 +1,15 @@
 """What commands have in common. Results go to standard output, and everything else to standard error."""
 
 import sys
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated
+import time
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import typer
+
+from heptad.errors import BadRequest
 
 if TYPE_CHECKING:
     from heptad.session import Session
@@ -13,6 +17,13 @@ if TYPE_CHECKING:
 App = Annotated[str, typer.Argument(metavar="APP", help="A .py or .yaml file, or a module, that defines agents.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Tenant = Annotated[str, typer.Option(help="Whose data to use.")]
+AgentName = Annotated[str | None, typer.Option("--agent", help="Which of the app's agents, if it has several.")]
+User = Annotated[str | None, typer.Option(help="The end user. It scopes conversations, memory and caches.")]
+Context = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="For tools and conditions; hidden from the model. Or one JSON object."),
+]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Do not show the steps.")]
 _CONTROLS = {code: "\ufffd" for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\n\t"} | {0x0D: ""}
 
 
@@ -47,3 +58,52 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         print(
             "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
         )
+
+
+def print_fields(fields: dict[str, object]) -> None:
+    """Those that are empty are left out."""
+    width = max(map(len, fields)) + 2
+    for name, value in fields.items():
+        if value not in (None, ""):
+            print(name.ljust(width) + plain(value).replace("\n", "\n" + " " * width))
+
+
+def write_output(text: str, file: Path | None) -> None:
+    """To standard output, or to a new file: one that is there may hold someone's edits."""
+    if file is None:
+        print(text, end="")
+        return
+    try:
+        with file.open("x", encoding="utf-8") as opened:
+            opened.write(text)
+    except OSError as error:
+        raise BadRequest(f"{file} cannot be written: {error.strerror}. Choose another --out.") from None
+    tell(f"Wrote {file}")
+
+
+def local_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def read_fields(given: Iterable[str], texts: Collection[str] = ()) -> dict[str, Any]:
+    """From JSON objects and NAME=VALUE pairs. A value is JSON if it reads as that, unless its name is among `texts`."""
+    fields: dict[str, Any] = {}
+    for each in given:
+        name, equals, value = each.partition("=")
+        if each.lstrip().startswith("{"):
+            try:
+                fields |= msgspec.json.decode(each, type=dict[str, Any])
+            except (ValueError, msgspec.DecodeError, RecursionError) as error:
+                raise BadRequest(f"{each[:80]} is not a JSON object: {error}. Quote it, or write NAME=VALUE.") from None
+        elif name and equals:
+            fields[name] = value if name in texts else json_or_text(value)
+        else:
+            raise BadRequest(f"{each[:80]!r} is neither NAME=VALUE nor a JSON object.")
+    return fields
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return text

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+
 from heptad.core.values import Json, as_text
 
 _MOST_QUOTED = 160
@@ -12,6 +14,13 @@ _PURPOSES = {
     "reflect": "The reflecting model was asked",
 }
 _POINTS = {"before": "before", "after": "after", "end": "at the end"}
+_DECIDED = {
+    "approve": "approved",
+    "reject": "refused",
+    "answer": "answered",
+    "done": "said that it took effect",
+    "not_done": "said that it did not take effect",
+}
 _SIDE_CALLS = {
     "lookup": "{step} may have taken effect, so {tool} was asked whether it had.",
     "verify": "{tool} was read to verify {step}.",
@@ -27,15 +36,40 @@ class Line(NamedTuple):
 
 def explain(events: Sequence[Json]) -> Iterator[Line]:
     for event in events:
-        say = _SAY.get(event["type"])
-        if say and (text := say(event, events)):
-            yield Line(event["position"], event["at"] - events[0]["at"], text)
+        if line := line_for(event, events):
+            yield line
+
+
+def line_for(event: Json, events: Sequence[Json]) -> Line | None:
+    """`events` need only reach as far as this one, so a run can be told as it goes."""
+    say = _SAY.get(event["type"])
+    text = say(event, events) if say else ""
+    return Line(event["position"], event["at"] - events[0]["at"], text) if text else None
+
+
+def as_call(tool: str, arguments: Json) -> str:
+    return f"{tool}({', '.join(f'{name}={_json(value)}' for name, value in arguments.items())})"
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+
+
+def _short(text: str) -> str:
+    text = " ".join(text[: 4 * _MOST_QUOTED].split())
+    return text if len(text) <= _MOST_QUOTED else text[:_MOST_QUOTED] + "…"
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+
+
+def _sentence(text: str) -> str:
+    return text if text.endswith((".", "!", "?", "。", "…")) else f"{text}."
 
 
 def _quote(value: Any) -> str:
-    text = " ".join(as_text(value).split())
-    text = text if len(text) <= _MOST_QUOTED else text[:_MOST_QUOTED] + "…"
-    return f"“{text}”" if isinstance(value, str) else text
+    return f"“{_short(value)}”" if isinstance(value, str) else _short(_json(value))
 
 
 def _tool(events: Sequence[Json], step: int) -> str:
@@ -51,11 +85,20 @@ def _admitted(event: Json, _: Sequence[Json]) -> str:
 def _began(event: Json, _: Sequence[Json]) -> str:
     first, last = event.get("history", (0, 0))
     parts = [
-        f"{last - first} earlier turns of the conversation" if last > first else "",
+        f"{_count(last - first, 'earlier turn')} of the conversation" if last > first else "",
         f"configuration {event['config']}" if "config" in event else "",
         f"role {event['standing']['role']} in state {event['standing']['state']}" if "standing" in event else "",
     ]
     return f"It began with {', '.join(filter(None, parts))}." if any(parts) else ""
+
+
+def _resumed(event: Json, events: Sequence[Json]) -> str:
+    """A run that waits is let go, so being picked up again is news only if a call was under way."""
+    before = events[: event["position"]]
+    closed = {each.get("call") for each in before}
+    if any(each["type"] in ("asked", "called", "sought") and each["position"] not in closed for each in before):
+        return "Its instance was lost. Another took over from the journal."
+    return ""
 
 
 def _understood(event: Json, _: Sequence[Json]) -> str:
@@ -91,8 +134,53 @@ def _asked(event: Json, _: Sequence[Json]) -> str:
     return f"Model {event['model'] + 1} of the chain took over." if "model" in event else ""
 
 
+def _opens_turn(event: Json) -> bool:
+    return event["type"] == "asked" and not event.keys() & {"purpose", "model", "attempt"}
+
+
+def _replied(event: Json, events: Sequence[Json]) -> str:
+    asked, reply = events[event["call"]], event["reply"]
+    if "purpose" in asked:
+        return ""
+    usage = reply.get("usage", {})
+    tokens = usage.get("input_tokens", 0) + usage.get("output_tokens", 0)
+    cost = f"{event['at'] - asked['at']:.2f} s" + (f" and {_count(tokens, 'token')}" if tokens else "")
+    aside = reply["message"]["content"] if reply.get("finish") == "tool_calls" else None
+    cut = f" It was cut off ({reply['finish']})." if reply.get("finish") in ("length", "content_filter") else ""
+    turn = sum(map(_opens_turn, events[: event["position"]]))
+    return f"Turn {turn}: the model replied, taking {cost}.{cut}" + (f" It said {_quote(aside)}." if aside else "")
+
+
+def _advised(event: Json, events: Sequence[Json]) -> str:
+    service = events[event["call"]]["service"]
+    if error := event.get("error"):
+        return f"The {service} service gave no advice ({error['code']}), so the run went on without it."
+    return f"The {service} service advised {_quote(event['value'])}." if event.get("value") else ""
+
+
+def _review_opened(event: Json, _: Sequence[Json]) -> str:
+    return f"A person was asked ({event['kind']}): {_sentence(event['question'])}"
+
+
+def _reviewed(event: Json, _: Sequence[Json]) -> str:
+    if event["decision"] == "expired":
+        return "Nobody answered in time."
+    said = f"{event['by']} {_DECIDED.get(event['decision'], event['decision'])}"
+    if "result" in event:
+        said += f": {_quote(event['result'])}"
+    if "arguments" in event:
+        said += f", with the arguments {_quote(event['arguments'])}"
+    return f"{said}. {event.get('note', '')}".strip()
+
+
+def _retrying(event: Json, events: Sequence[Json]) -> str:
+    how = "again" if event["tool"] == _tool(events, event["step"]) else f"in place of {_tool(events, event['step'])}"
+    wait = f" after {event['delay_ms']} ms" if "delay_ms" in event else ""
+    return f"{event['tool']} is tried {how}{wait} (cause: {event['reason']})."
+
+
 def _planned(event: Json, events: Sequence[Json]) -> str:
-    call = f"{event['tool']} {_quote(event['arguments'])}"
+    call = _short(as_call(event["tool"], event["arguments"]))
     if "about" in event:
         return f"The run is stopping, so {event['tool']} is run" + (
             f" to undo {_tool(events, event['about'])}." if event["about"] else "."
@@ -173,27 +261,27 @@ def _checked(event: Json, _: Sequence[Json]) -> str:
 def _stopped(event: Json, _: Sequence[Json]) -> str:
     stop = event["stop"]
     answer = f" The output is {_quote(event['output'])}." if "output" in event else ""
-    return f"It ended: {stop['reason']} ({stop['code']}). {stop['message']}{answer}"
+    return f"The run ended: {stop['reason']} ({stop['code']}). {_sentence(stop['message'])}{answer}"
 
 
 _SAY: dict[str, Callable[[Json, Sequence[Json]], str]] = {
     "admitted": _admitted,
     "began": _began,
-    "resumed": lambda event, _: "Another owner took the run over, and went on from its journal.",
+    "resumed": _resumed,
     "understood": _understood,
     "assessed": _assessed,
     "asked": _asked,
     "ask_failed": lambda event, _: f"The model call failed with {event['error']['code']}: {event['error']['message']}",
+    "replied": _replied,
+    "advised": _advised,
     "planned": _planned,
     "called": _called,
     "spawned": lambda event, _: f"Agent {event['tool']} was started as a run of its own.",
     "returned": _returned,
-    "retrying": lambda event, _: (
-        f"{event['tool']} is tried after {event.get('delay_ms', 0)} ms, because of: {event['reason']}."
-    ),
+    "retrying": _retrying,
     "settled": _settled,
-    "review_opened": lambda event, _: f"A person was asked ({event['kind']}): {event['question']}",
-    "reviewed": lambda event, _: f"{event['by']} decided: {event['decision']}. {event.get('note', '')}".strip(),
+    "review_opened": _review_opened,
+    "reviewed": _reviewed,
     "guarded": lambda event, _: f"{event['tool']} needs approval from now on: {event['reason']}.",
     "warned": lambda event, _: f"The model was told: {event['message']}",
     "moved": lambda event, _: f"The role moved to {event['standing']['state']}, because {event['reason']}.",

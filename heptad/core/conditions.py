@@ -1,6 +1,8 @@
 """The one expression language: CEL, which has no side effects and a budget of 10,000 iterations."""
 
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -19,6 +21,8 @@ _QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 _TEXT = re.compile(_QUOTED)
 _INDEX = re.compile(r"""(?<=\w)\[(['"])(\w+)\1\]""")
 _PATH = re.compile(r"(?<![\w.])[A-Za-z_]\w*+(?:\.\w++(?!\())*")  # a name before a bracket is a method, not a field
+_LOOP = re.compile(r"\b(?:all|exists|exists_one|existsOne|map|filter)[\s(]+(\w+)")
+MAX_GROWTH = 100
 _PLACEHOLDER = re.compile(rf"""\$\{{((?:[^{{}}'"]|{_QUOTED}|\{{(?:[^{{}}'"]|{_QUOTED})*+\}})++)\}}""")
 
 
@@ -106,6 +110,16 @@ def fields_named(source: str, name: str) -> set[str]:
 
 def names(source: str, name: str) -> bool:
     return any(path[0] == name for path in paths_named(source))
+
+
+def vet_growth(source: str) -> None:
+    """For a caller's or a model's expression. Each loop such as `map(a, a + a)` can multiply a value's size."""
+    if re.search(r"//.*[\r\n]", source):
+        raise DefinitionError(f"Mend {source[:200]!r}: leave out the comment.")
+    uses = Counter(re.findall(r"\w+", source))
+    loops = Counter(_LOOP.findall(source)).items()
+    if math.prod(max(1, uses[variable] / count - 1) ** min(count, 50) for variable, count in loops) > MAX_GROWTH:
+        raise DefinitionError(f"Mend {source[:200]!r}: its loops use their variables too often. Split it in several.")
 
 
 def vet(source: str, declared: Mapping[str, Json | None], condition: bool = True) -> None:

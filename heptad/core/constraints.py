@@ -1,4 +1,4 @@
-"""Hard constraints. One applies as soon as what it names exists, and from then on it must be plainly true."""
+"""Hard constraints. One about a call must be plainly true of it; any other, as soon as what it names exists."""
 
 from collections.abc import Iterator
 
@@ -14,24 +14,28 @@ def of_run(state: RunState, rules: Rules) -> tuple[str, ...]:
 
 
 def broken_by(state: RunState, rules: Rules, step: Step) -> str | None:
-    """One that names arguments applies to every tool that takes any of them, whether or not they were given."""
     if not (constraints := of_run(state, rules)):
         return None
     facts = state.facts(step)
     takes = {*rules.contracts[step.via].input_schema.get("properties", ()), *step.arguments}
-    for constraint in constraints:
-        arguments = fields_named(constraint, "args")
-        applies = not arguments.isdisjoint(takes) if arguments else _has_results(constraint, facts)
-        if applies and not holds(constraint, facts):
-            return constraint
-    return None
+    return next((each for each in constraints if _blocks(each, facts, takes, step)), None)
+
+
+def _blocks(constraint: str, facts: Json, takes: set[str], step: Step) -> bool:
+    """One that names arguments applies to every tool that takes any of them, whether or not they were given."""
+    if (arguments := fields_named(constraint, "args")) and arguments.isdisjoint(takes):
+        return names(constraint, "tool") and holds(constraint, facts) is False
+    if _about_calls(constraint):
+        return not holds(constraint, facts)
+    may_mend = step.effect == "read" and step.plan.tool in fields_named(constraint, "results")
+    return not may_mend and _applies(constraint, facts) and not holds(constraint, facts)
 
 
 def on_outcome(state: RunState, rules: Rules) -> Iterator[tuple[str, bool]]:
     """Each constraint that is about no particular call and applies by now, and whether it holds."""
     facts = state.facts()
     for constraint in of_run(state, rules):
-        if not (names(constraint, "args") or names(constraint, "tool")) and _has_results(constraint, facts):
+        if not _about_calls(constraint) and _applies(constraint, facts):
             yield constraint, bool(holds(constraint, facts))
 
 
@@ -44,5 +48,15 @@ def rules_out(state: RunState, rules: Rules, candidate: Json, facts: Json) -> bo
     )
 
 
-def _has_results(constraint: str, facts: Json) -> bool:
+def lacks_input(condition: str, facts: Json) -> bool:
+    return any(facts["goal"].get(name) is None for name in fields_named(condition, "goal"))
+
+
+def _about_calls(constraint: str) -> bool:
+    return names(constraint, "args") or names(constraint, "tool")
+
+
+def _applies(constraint: str, facts: Json) -> bool:
+    if lacks_input(constraint, facts) and holds(constraint, facts) is None:
+        return False
     return all(fields_named(constraint, name) <= facts[name].keys() for name in ("results", "steps", "role"))

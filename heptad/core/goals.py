@@ -7,6 +7,7 @@ from msgspec import Meta
 from heptad.core.values import Json, Record
 
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=64)]
+Tense = Literal["future", "past"] | None
 Weight = Annotated[float, Meta(ge=0, le=1)]
 Condition = Annotated[str, Meta(min_length=1, max_length=4000)]
 Conditions = Annotated[tuple[Condition, ...], Meta(max_length=100)]
@@ -31,6 +32,7 @@ class Input(Record, frozen=True, forbid_unknown_fields=True):
     pattern: str | None = None
     terms: dict[str, tuple[str, ...]] = {}  # each canonical term and its synonyms; if given, nothing else will do
     question: str = ""
+    tense: Tense = None  # of a date: which Friday is meant by "Friday"
 
 
 class Risk(Record, frozen=True, forbid_unknown_fields=True):

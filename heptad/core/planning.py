@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from heptad.core import events as e
 from heptad.core import verify
-from heptad.core.conditions import expressions_in, holds, render, vet
+from heptad.core.conditions import expressions_in, holds, render, vet, vet_growth
 from heptad.core.decisions.goal import choose_playbook, inputs_of
 from heptad.core.decisions.tools import refused
 from heptad.core.people import in_question
@@ -17,7 +17,7 @@ from heptad.core.plans import Fallback, PlanStep, Playbook, check_steps
 from heptad.core.rules import RESERVE, Rules
 from heptad.core.state import RunState, Step
 from heptad.core.stops import stop
-from heptad.core.values import Json, Outcome, as_text
+from heptad.core.values import Failure, Json, Outcome, as_text
 from heptad.errors import DefinitionError
 
 MODEL_MAY_NAME = ("goal", "steps", "today")  # the context stays hidden from it
@@ -30,6 +30,8 @@ def follow(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
     if in_question(state) or pursuit.draft_at:
         return
     if not pursuit.plans:
+        if state.steps or state.turns:
+            return  # a playbook that came to fit later would know nothing of what has been done
         if playbook := choose_playbook(state, rules):
             yield from adopt(state, rules, e.PlanMade(now, playbook.steps, "the request fits it", playbook.name))
         elif rules.definition.planning == "planned":
@@ -79,7 +81,7 @@ def adopt(state: RunState, rules: Rules, plan: e.PlanMade) -> Iterator[e.Event]:
 
 
 def stand_in(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
-    """When no model answers. The playbook knows nothing of earlier effects, so those tools now need approval."""
+    """When no model answers. The playbook knows nothing of earlier effects, so after any, its own need approval."""
     playbook, inputs = choose_playbook(state, rules, standby=True), state.pursuit.inputs
     if playbook is None or state.pursuit.plans or state.pursuit.draft_at:
         return
@@ -88,10 +90,9 @@ def stand_in(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
         inputs.get(name) is None and (name not in declared or declared[name].required) for name in inputs_of(playbook)
     ):
         return
-    for tool in sorted(
-        {s.plan.tool for s in state.steps.values() if s.effect != "read" and (s.succeeded or s.touched)}
-    ):
-        yield e.Guarded(now, tool, "already called in this run")
+    if any(_had_effect(rules, step) for step in state.steps.values()):
+        for tool in sorted(_effects(rules, playbook.steps)):
+            yield e.Guarded(now, tool, "this run has had effects already")
     yield from adopt(state, rules, e.PlanMade(now, playbook.steps, "no model answered", playbook.name))
 
 
@@ -100,21 +101,32 @@ def read_plan(state: RunState, rules: Rules, answer: Json, now: int) -> e.PlanMa
     pursuit = state.pursuit
     done = pursuit.step_results()
     locked = [each for plan in pursuit.plans for each in plan.steps if each.locked and each.id not in done]
-    spent = {
-        s.plan.tool for s in state.steps.values() if s.is_action and (s.succeeded or s.touched) and _acts(rules, s.via)
-    }
-    closed = spent | {each.tool for each in locked}
+    earlier = [each for plan in pursuit.plans for each in plan.steps]
+    spent = {name for name, step in pursuit.named.items() if _had_effect(rules, step)}
+    closed = {each.tool for each in locked} | _effects(rules, (each for each in earlier if each.id in spent))
+    passed_over = _effects(rules, (each for each in earlier if each.id in pursuit.skipped))
+    closed |= passed_over - {each.tool for each in earlier if each.id not in done}
     try:
         steps = msgspec.convert(answer["steps"], tuple[PlanStep, ...])
         for each in steps:
             for call in each.calls():
                 _check_call(state, rules, call, closed)
             for source in each.expressions():
-                vet(source, dict.fromkeys(MODEL_MAY_NAME) | {"goal": {"properties": pursuit.inputs}}, condition=False)
+                known = dict.fromkeys(MODEL_MAY_NAME) | {"goal": {"properties": pursuit.inputs}}
+                vet(source, known, condition=source == each.when)
+                vet_growth(source)
         check_steps([*steps, *locked], done, rules.limits.max_plan_steps, rules.limits.max_plan_depth, "steps")
     except (msgspec.ValidationError, DefinitionError) as error:
         return str(error)
     return e.PlanMade(now, (*steps, *locked), "the first plan failed" if pursuit.plans else "no playbook fits")
+
+
+def refusal(state: RunState, rules: Rules, step: Step) -> Failure | None:
+    """After a plan the model writes the answer. It may not redo an effect of the plan, or do one that was skipped."""
+    plans = state.pursued.plans if state.pursued and step.plan.by == "model" and step.is_action else ()
+    if plans and step.via in _effects(rules, (each for plan in plans for each in plan.steps)):
+        return refused("forbidden", f"The plan has already dealt with {step.via}. Do not call it.")
+    return None
 
 
 def may_plan(rules: Rules, tool: str) -> bool:
@@ -136,7 +148,9 @@ def _check_call(state: RunState, rules: Rules, call: PlanStep | Fallback, closed
     ).casefold()
     for literal in _literals(call.args):
         if _HAS_DIGIT.search(literal) and literal.casefold() not in known:
-            raise DefinitionError(f"{literal!r} comes from neither the goal nor an earlier step. Use ${{...}} for it.")
+            raise DefinitionError(
+                f"{literal!r} comes from neither the goal nor a step. Use ${{...}}, or submit no steps."
+            )
 
 
 def _literals(value: Any) -> Iterator[str]:
@@ -157,7 +171,7 @@ def _advance(state: RunState, rules: Rules, now: int) -> Generator[e.Event, None
         step = pursuit.named.get(each.id)
         if step is None or step.phase != "settled" or step.succeeded or each.id in pursuit.skipped:
             continue
-        harmless = not (step.in_doubt or (step.touched and _acts(rules, step.via)))
+        harmless = not _had_effect(rules, step)
         if each.fallback and harmless and not step.plan.fallback and step.error_code != "rejected":
             yield from _begin(state, rules, each, each.fallback, now)
         elif each.optional and harmless:
@@ -166,13 +180,16 @@ def _advance(state: RunState, rules: Rules, now: int) -> Generator[e.Event, None
             return step
     if pursuit.doubted and _may_replan(state, rules, None):
         return None
-    effect_ahead = False
-    for each in steps:
-        done = pursuit.step_results()
+    behind_any = False
+    for each in steps:  # an effect waits for all that is listed before it, and holds back all that is listed after
+        done, acts = pursuit.step_results(), any(rules.contracts[call.tool].effect != "read" for call in each.calls())
         waits = each.id not in pursuit.named and each.id not in done
-        if waits and pursuit.needs[each.id] <= done.keys() and not (effect_ahead and _acts(rules, each.tool)):
+        if waits and pursuit.needs[each.id] <= done.keys() and not (acts and behind_any):
             yield from _branch(state, rules, each, now)
-        effect_ahead |= _acts(rules, each.tool) and each.id not in pursuit.step_results()
+        if each.id not in pursuit.step_results():
+            if acts:
+                break
+            behind_any = True
     return None
 
 
@@ -226,7 +243,22 @@ def _facts(state: RunState, each: PlanStep) -> Json:
 
 
 def _acts(rules: Rules, tool: str) -> bool:
-    return tool in rules.contracts and rules.contracts[tool].effect != "read"
+    """Another agent is called like a read, but may do anything."""
+    contract = rules.contracts.get(tool)
+    return contract is not None and (contract.effect != "read" or contract.served_by == "agent")
+
+
+def _had_effect(rules: Rules, step: Step) -> bool:
+    """Or may have had."""
+    return step.is_action and (step.succeeded or step.touched or step.in_doubt) and _acts(rules, step.via)
+
+
+def _effects(rules: Rules, steps: Iterable[PlanStep]) -> set[str]:
+    """The tools by which these steps act, and all that can stand in for them."""
+    tools = [call.tool for each in steps for call in each.calls() if _acts(rules, call.tool)]
+    for tool in tools:
+        tools += {rules.contracts[tool].fallback or tool} - set(tools)
+    return set(tools)
 
 
 def _playbook(state: RunState, rules: Rules, index: int = -1) -> Playbook | None:
@@ -241,7 +273,9 @@ def _reservation(state: RunState) -> Step | None:
 def _may_replan(state: RunState, rules: Rules, failed: Step | None) -> bool:
     playbook = _playbook(state, rules, 0)
     allowed = playbook is None or (playbook.on_failure == "replan" and not playbook.standby)
-    final = failed is not None and (failed.in_doubt or failed.error_code == "rejected" or _is_locked(state, failed))
+    final = failed is not None and (
+        _had_effect(rules, failed) or failed.error_code == "rejected" or _is_locked(state, failed)
+    )
     return allowed and not final and len(state.pursuit.plans) < MAX_PLANS
 
 

@@ -1,5 +1,6 @@
 """Soft preferences: the candidates that a tool lists are put in the order in which the goal would choose them."""
 
+import math
 from typing import Any
 
 import msgspec
@@ -13,12 +14,11 @@ from heptad.core.values import Json, Outcome
 
 
 def weights(state: RunState, rules: Rules) -> dict[str, float]:
-    goal = state.request.goal
-    return (
-        goal.preferences
-        if goal and goal.preferences
-        else {n: p.weight for n, p in rules.definition.preferences.items()}
-    )
+    """The caller's, else the agent's, else all alike."""
+    goal, declared = state.request.goal, {name: each.weight for name, each in rules.definition.preferences.items()}
+    if goal and goal.preferences:
+        return goal.preferences
+    return declared if any(declared.values()) else {name: round(1 / len(declared), 3) for name in declared}
 
 
 def rank(state: RunState, rules: Rules, step: Step) -> Outcome | None:
@@ -51,7 +51,7 @@ def _score(source: str, facts: Json, item: Any) -> float | None:
         score = value_of(source, facts | {"item": item})
     except ValueError:
         return None
-    return float(score) if isinstance(score, int | float) else None
+    return float(score) if isinstance(score, int | float) and math.isfinite(score) else None
 
 
 def _scaled(scores: list[float | None]) -> list[float]:

@@ -3,14 +3,16 @@
 import re
 import unicodedata
 from datetime import date
+from decimal import Decimal
+from itertools import islice
 from typing import Any
 
-from heptad.core import dates
+from heptad.core import dates, numerals
 from heptad.core.goals import Input
 from heptad.core.values import as_text
 
-_NUMBER = re.compile(r"[^\d万千亿-]*(-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?) ?(k\b|thousand|million|[千万亿])?[^\d]*")
-_SCALES = {None: 1, "k": 10**3, "thousand": 10**3, "million": 10**6, "千": 10**3, "万": 10**4, "亿": 10**8}
+_AROUND = 40  # characters, enough for the rest of any date or number
+_EDGE = "(?!(?<=[a-z0-9])[a-z0-9])"
 
 
 def find(wanted: Input, text: str) -> str | None:
@@ -19,8 +21,16 @@ def find(wanted: Input, text: str) -> str | None:
     return found and next((group for group in found.groups() if group), found.group())
 
 
-def occurs(span: str, text: str) -> bool:
-    return _plain(span) in _plain(text)
+def occurs(wanted: Input, span: str, text: str) -> bool:
+    """Whole, that is: 50 is not in "500", nor Friday in "last Friday"."""
+    span, text = _plain(span), _plain(text)
+    if wanted.type == "text" or wanted.terms:
+        return re.search(f"{_EDGE}{re.escape(span)}{_EDGE}", text) is not None
+    wholes = dates.find if wanted.type == "date" else numerals.find
+    places = islice(re.finditer(re.escape(span), text), 100) if len(span) <= 200 else ()
+    return any(
+        set(wholes(span)) <= set(wholes(text[max(0, at.start() - _AROUND) : at.end() + _AROUND])) for at in places
+    )
 
 
 def resolve(wanted: Input, span: Any, today: date) -> Any:
@@ -31,15 +41,19 @@ def resolve(wanted: Input, span: Any, today: date) -> Any:
     if wanted.terms:
         return _term(wanted, text)
     if wanted.type == "date":
-        return dates.resolve(text, today).isoformat()
+        return dates.resolve(text, today, wanted.tense).isoformat()
     if wanted.type == "text":
         return text
-    if not (found := _NUMBER.fullmatch(_plain(text[:100]))):
-        raise ValueError(f"“{text[:80]}” is not one number in digits.")
-    number = round(float(found[1].replace(",", "")) * _SCALES[found[2]], 9)
-    if wanted.type == "integer" and not number.is_integer():
+    try:
+        words = _plain(text) if len(text) <= 200 else ""
+        number = Decimal(text) if type(span) in (int, float) else numerals.resolve(words)
+    except (ValueError, ArithmeticError):
+        raise ValueError(f"“{text[:80]}” is not one clear number. Write it in digits.") from None
+    if wanted.type == "integer" and number != number.to_integral_value():
         raise ValueError(f"“{text[:80]}” is not a whole number.")
-    return int(number) if wanted.type == "integer" else number
+    if abs(number) >= 2**63:
+        raise ValueError(f"“{text[:80]}” is too large.")
+    return int(number) if wanted.type == "integer" else float(number)
 
 
 def _term(wanted: Input, text: str) -> str:

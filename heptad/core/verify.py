@@ -8,7 +8,7 @@ import msgspec
 
 from heptad.core import constraints
 from heptad.core import events as e
-from heptad.core.conditions import holds
+from heptad.core.conditions import holds, names
 from heptad.core.decisions import reflection
 from heptad.core.decisions import stop as stopping
 from heptad.core.goals import Checks, StatusField
@@ -19,6 +19,7 @@ from heptad.core.transcript import too_deep
 from heptad.core.values import as_text
 
 TYPE_CHECK = "_output_type"  # runs the output type's own validators, and is no check of success
+_WORK = ("results", "calls", "steps", "role")  # a constraint on the inputs alone says nothing of success
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL)
 _CLAUSE_END = re.compile(r"[.!?;,\n。！？；，]|\bbut\b")
 _HEDGE = re.compile(
@@ -94,7 +95,8 @@ def _check(state: RunState, rules: Rules, answer: e.Drafted, now: int) -> Iterat
     verdicts = {
         s.via: s.outcome.value if s.outcome and isinstance(s.outcome.value, bool | str) else None for s in validators
     }
-    counted = [*criteria.values(), *kept.values(), *(v for name, v in verdicts.items() if name != TYPE_CHECK)]
+    on_work = [held for each, held in kept.items() if any(names(each, name) for name in _WORK)]
+    counted = [*criteria.values(), *on_work, *(v for name, v in verdicts.items() if name != TYPE_CHECK)]
     checks = Checks(len(counted), sum(each is not None for each in counted), sum(each is True for each in counted))
     broken = [f"{constraint} does not hold." for constraint, held in kept.items() if not held] or _left_blocked(state)
     silent = [

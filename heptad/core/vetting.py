@@ -8,7 +8,7 @@ from datetime import date
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from heptad.core import spans
-from heptad.core.conditions import AFTER_CALL, BEFORE_CALL, OF_RUN, expressions_in, vet
+from heptad.core.conditions import AFTER_CALL, BEFORE_CALL, OF_RUN, expressions_in, vet, vet_growth
 from heptad.core.definition import Contract, Definition
 from heptad.core.goals import Goal
 from heptad.core.plans import Playbook, check_steps
@@ -66,6 +66,10 @@ def vet_goal(goal: Goal, definition: Definition, today: date) -> None:
                 spans.resolve(definition.inputs[name], value, today)
     known["goal"] = _fields([*declared, *goal.inputs])
     _vet_conditions(goal.constraints, goal.success, known, "input.")
+    for field, sources in ("constraints", goal.constraints), ("success", goal.success):
+        for index, source in enumerate(sources):
+            with _at(f"input.{field}[{index}]"):
+                vet_growth(source)
     if goal.preferences:
         _vet_weights(goal.preferences.values(), "input.preferences")
     for name in goal.preferences.keys() - definition.preferences.keys() if definition.preferences else ():

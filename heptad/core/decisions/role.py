@@ -1,6 +1,7 @@
 """What a role lets a step do, and where the step leaves the role."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from heptad.core.conditions import holds, value_of
@@ -23,9 +24,13 @@ def refusal(state: RunState, rules: Rules, step: Step) -> Failure | None:
 
 
 def after_step(state: RunState, rules: Rules, step: Step, now: int) -> Iterator[Moved]:
-    """The first transition that fits is taken. One whose guard or variables cannot be worked out does not fit."""
+    """The first transition that fits is taken. A write that may have happened has neither succeeded nor failed.
+
+    Where a variable cannot be worked out, a read leaves the role as it was. An effect cannot be taken back, so the
+    role moves on without that variable.
+    """
     role = rules.definition.role
-    if role is None or step.outcome is None or state.stop:
+    if role is None or step.outcome is None or state.stop or step.in_doubt:
         return
     error = step.outcome.error
     if error and error.kind == "refused" and error.code != "rejected":
@@ -39,10 +44,12 @@ def after_step(state: RunState, rules: Rules, step: Step, now: int) -> Iterator[
         facts = state.facts_after(step)
         if move.when and not holds(move.when, facts):
             continue
-        try:
-            variables = {name: value_of(source, facts) for name, source in move.set.items()}
-        except ValueError:
+        variables = {name: value for name, value in standing.variables.items() if name not in move.set}
+        for name, source in move.set.items():
+            with suppress(ValueError):
+                variables[name] = value_of(source, facts)
+        if step.effect == "read" and not move.set.keys() <= variables.keys():
             continue
         reason = f"{step.plan.tool} {ending or 'succeeded'}" + (f", and {move.when}" if move.when else "")
-        yield Moved(now, Standing(role.name, move.to, standing.variables | variables), reason)
+        yield Moved(now, Standing(role.name, move.to, variables), reason)
         return

@@ -20,22 +20,26 @@ from heptad.core.stops import stop
 from heptad.core.values import Failure, Json, Outcome, Stop
 
 MAX_RETRY_AFTER_S = 120
+MAX_SQUEEZES = 3
+_MODEL_STOPS = {"malformed_output": "invalid_output", "context_overflow": "context_overflow"}
 
 
 def after_model_failure(state: RunState, rules: Rules, row: e.Asked, error: Failure, now: int) -> e.Asked | None:
     """The same model again, or the next in the chain, or None when there is no other."""
+    too_long = error.code == "context_overflow" and error.kind != "refused"
+    if too_long and row.squeeze < MAX_SQUEEZES and row.purpose in ("step", "plan"):
+        return msgspec.structs.replace(row, at=now, squeeze=row.squeeze + 1, delay_ms=0)
     retry = rules.models[row.model].retry
     if (error.kind == "transient" or error.code == "malformed_output") and row.attempt <= retry.retries:
         delay_ms = _backoff_ms(state, retry, row.attempt, error)
         return msgspec.structs.replace(row, at=now, attempt=row.attempt + 1, delay_ms=delay_ms)
     if row.model + 1 < len(rules.definition.models):
-        return msgspec.structs.replace(row, at=now, model=row.model + 1, attempt=1, delay_ms=0)
+        return msgspec.structs.replace(row, at=now, model=row.model + 1, attempt=1, delay_ms=0, squeeze=0)
     return None
 
 
 def model_stop(row: e.Asked, error: Failure) -> Stop:
-    reason = "invalid_output" if error.code == "malformed_output" else "model_error"
-    return stop(reason, f"{error.message} ({error.code}; attempts: {row.attempt})")
+    return stop(_MODEL_STOPS.get(error.code, "model_error"), f"{error.message} ({error.code}; attempts: {row.attempt})")
 
 
 def after_attempt(state: RunState, rules: Rules, step: Step, now: int) -> Iterator[e.Event]:

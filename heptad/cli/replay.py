@@ -39,6 +39,9 @@ def command(
 
     from heptad.pipelines.replay import InProcess, OnActors, Replayed, agents_for, replay
 
+    if out and Path(out.name).resolve() in map(Path.resolve, files):
+        raise typer.BadParameter("it would overwrite the recordings. Name another file.", param_hint="--out")
+
     def keep(replayed: Replayed) -> None:
         if out:
             out.write(msgspec.json.encode(replayed) + b"\n")
@@ -65,5 +68,7 @@ def _show(summary: "Summary") -> None:
     if summary.successful:
         stopped, share = summary.successful_stopped, summary.successful_stopped / summary.successful
         print(f"Rules stopped {stopped:,} of {summary.successful:,} successful recordings ({share:.2%}).")
+    if not (summary.recordings or summary.bad_lines):
+        tell("The files are empty.")
     if summary.bad_lines:
         print(f"Bad lines skipped: {summary.bad_lines:,}.")

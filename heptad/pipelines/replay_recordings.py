@@ -40,8 +40,8 @@ class _Message(msgspec.Struct):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[Json] | None = None
     tool_calls: list[_Call] | None = None
-    tool_call_id: str = ""
-    error: bool = False
+    tool_call_id: str | None = None
+    error: bool | None = None
 
     @property
     def text(self) -> str:
@@ -86,10 +86,10 @@ class Recording(msgspec.Struct):
                 asked = [{"id": ref, "function": msgspec.to_builtins(call.function)} for ref, call in calls.items()]
                 replies.append({"content": message.text, "tool_calls": asked})
             elif turns and message.role == "tool":
-                if message.tool_call_id not in refs:
-                    raise BadRequest(f"The result for {message.tool_call_id[:80]!r} follows no such tool call.")
+                if (call_id := message.tool_call_id or "") not in refs:
+                    raise BadRequest(f"The result for {call_id[:80]!r} follows no such tool call.")
                 failed = message.error or bool(_ERROR_TEXT.match(message.text))
-                turns[-1].context["results"][refs[message.tool_call_id]] = [message.text, failed]
+                turns[-1].context["results"][refs[call_id]] = [message.text, failed]
         if not turns:
             raise BadRequest("It has no message from the user.")
         return [turn for turn in turns if turn.context["replies"]] or turns

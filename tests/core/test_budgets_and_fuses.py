@@ -1,5 +1,5 @@
 import pytest
-from core_shop import LOOK, REFUND, called, events, reader, shop, told, writer
+from core_shop import LOOK, REFUND, called, events, in_turn, reader, shop, told, writer
 
 from heptad import Limits, ToolError
 from heptad.core import events as e
@@ -99,3 +99,10 @@ def test_a_polling_tool_may_say_pending_again_and_again():
 def test_a_check_that_recurs_between_real_steps_is_no_loop():
     script = [reply for look in LOOKS[:5] for reply in (look, LOOK)]
     assert shop(*script, "Done.").run_sync("Go").output == "Done."
+
+
+def test_even_the_tightest_limit_warns_of_no_repeat_that_has_not_happened():
+    harness = shop(
+        LOOK, REFUND, LOOK, "Done.", limits=Limits(max_repeats=2), replace={"get_order": in_turn({}, {"n": 1})}
+    )
+    assert not events(harness, harness.run_sync("Go"), e.Warned)

@@ -141,8 +141,8 @@ def _no_progress(state: RunState, rules: Rules) -> Strain | None:
 
     That catches one call repeated and a cycle of any length, and spares a check that recurs between real steps.
     """
-    if len({step.plan.tool for step in state.steps.values()}) == len(state.steps):
-        return None
+    if any(_counts_as_repeat(step, rules) and _is_first_of_its_kind(state, step) for step in state.turns[-1]):
+        return None  # the usual case, which needs no result hashed
     seen: set[str] = set()
     since_news: Counter[str] = Counter()
     tools: dict[str, str] = {}
@@ -158,10 +158,17 @@ def _no_progress(state: RunState, rules: Rules) -> Strain | None:
     if not since_news:
         return None
     [(fingerprint, count)] = since_news.most_common(1)
+    if count < 2:
+        return None
     finding = (
         f"{tools[fingerprint]} gave the same result for the same arguments {count} times, with nothing new between."
     )
     return Strain("no_progress", str(newest), count, rules.limits.max_repeats, finding)
+
+
+def _is_first_of_its_kind(state: RunState, step: Step) -> bool:
+    earlier = (other for turn in state.turns[:-1] for other in turn)
+    return not any(other.plan.tool == step.plan.tool and other.arguments == step.arguments for other in earlier)
 
 
 def _counts_as_repeat(step: Step, rules: Rules) -> bool:

@@ -15,6 +15,7 @@ class Turned(Exception):
     """The call was turned away, and did not run."""
 
     def __init__(self, failure: Failure) -> None:
+        super().__init__(failure)
         self.failure = failure
 
 

@@ -128,5 +128,6 @@ def test_later_checks_get_lines_too(write):
 def test_the_published_schemas_are_current():
     folder = Path(__file__).parents[2] / "schemas"
     published = {file.stem: json.loads(file.read_bytes()) for file in folder.glob("*.json")}
-    assert published == json.loads(json.dumps(schemas())), "run scripts/write_schemas.py"
+    stale = [name for name, schema in json.loads(json.dumps(schemas())).items() if published.get(name) != schema]
+    assert not stale, "schemas/ is out of date. Run `uv run scripts/write_schemas.py`, and commit the result."
     assert list(published["agent"]["$defs"]["Agent"]["properties"]) == list(inspect.signature(Agent).parameters)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from heptad.core import constraints
+from heptad.core import constraints, planning
 from heptad.core.conditions import holds
 from heptad.core.decisions import reflection, role
 from heptad.core.decisions.stop import budget_left
@@ -35,7 +35,7 @@ def start_steps(state: RunState, rules: Rules, now: int) -> Iterator[Event]:
 def _start(state: RunState, rules: Rules, step: Step, its_turn: bool, now: int) -> Iterator[Event]:
     contract = rules.contracts[step.via]
     considers = contract.critical and rules.definition.reflection and not step.considered
-    if not its_turn and (contract.consult or considers or role.refusal(state, rules, step)):
+    if not its_turn and (contract.consult or considers or _forbidden(state, rules, step)):
         return  # what a person would be asked depends on the steps before it
     refusal = _refusal(state, rules, step, contract) if its_turn else None
     if isinstance(refusal, str):
@@ -59,9 +59,13 @@ def _start(state: RunState, rules: Rules, step: Step, its_turn: bool, now: int) 
         yield Called(now, step.id, step.via, contract.effect, delay_ms=step.delay_ms)
 
 
+def _forbidden(state: RunState, rules: Rules, step: Step) -> Failure | None:
+    return role.refusal(state, rules, step) or planning.refusal(state, rules, step)
+
+
 def _refusal(state: RunState, rules: Rules, step: Step, contract: Contract) -> Failure | str | None:
     """Why the step may not run; or the name of a read that must be consulted before that can be told."""
-    if forbidden := role.refusal(state, rules, step):
+    if forbidden := _forbidden(state, rules, step):
         return forbidden
     change = rules.changed.get(step.via)
     if change and "contract" not in step.passed:

@@ -38,8 +38,9 @@ def understand(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
             yield e.Asked(now, purpose="parse")
             return
     missing = _missing(state, rules)
-    risks = list(_risks(rules, state.facts()))
-    today, messages = _today(state).isoformat(), tuple(risk.message for risk in risks)
+    today = _day(state, now if pursuit.questions else state.request.at).isoformat()
+    risks = list(_risks(rules, state.facts() | {"today": today}))
+    messages = tuple(risk.message for risk in risks)
     yield e.Assessed(now, today, missing, messages, "" if missing else _brief(state, rules, messages))
     if fatal := [risk.message for risk in risks if risk.then == "refuse"]:
         yield e.Stopping(now, stop("infeasible", " ".join(fatal)))
@@ -135,10 +136,11 @@ def _read_with(state: RunState, rules: Rules, groups: Json, now: int) -> e.Under
 
 
 def _resolved(state: RunState, rules: Rules, source: str, words: Json, now: int) -> e.Understood:
-    inputs, faults = {}, {}
+    """Words such as "tomorrow" count from the day on which they were said."""
+    inputs, faults, today = {}, {}, _day(state, now if source == "user" else state.request.at)
     for name, span in words.items():
         try:
-            inputs[name] = spans.resolve(rules.definition.inputs.get(name, Input()), span, _today(state))
+            inputs[name] = spans.resolve(rules.definition.inputs.get(name, Input()), span, today)
         except ValueError as error:
             faults[name] = "That is not valid." if name in rules.sensitive else str(error)
     return e.Understood(now, source, inputs, words, faults)  # type: ignore[arg-type]
@@ -178,5 +180,5 @@ def _brief(state: RunState, rules: Rules, risks: tuple[str, ...]) -> str:
     return " ".join(f"{title}: {as_text(part)}" for title, part in parts.items() if part)
 
 
-def _today(state: RunState) -> date:
-    return local_date(state.request.at, state.request.timezone or "UTC")
+def _day(state: RunState, at: int) -> date:
+    return local_date(at, state.request.timezone or "UTC")

@@ -108,6 +108,8 @@ def conclude(state: RunState, rules: Rules, found: e.Reflected) -> Iterator[e.Ev
         yield e.Settled(
             now, found.step, Outcome(error=refused("reconsider", f"Not run. {signal.detail}")), "reflection"
         )
+    elif signal and signal.kind == "retry" and step and step.effect != "read" and step.succeeded:
+        yield e.Guarded(now, step.via, "it took effect, so the advice must not lead to doing it twice")
     elif signal and signal.kind == "escalate" and found.point != "before":
         yield ask_person(state, rules, None, "escalation", f"{signal.detail} Go on?", now)
 

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from desk import called, desk, errors, told
 
 from heptad import Case, Reflection, ToolError, tool
@@ -29,10 +30,10 @@ def test_with_no_cause_there_is_no_reflection():
     assert (findings(h, h.run_sync("Go")), len(h.prompts)) == ([], 2)
 
 
-def test_slow_and_large_steps_are_causes():
-    for stand_in, cause in (lambda order_id: h.spend(4) or {}, "slow"), ({"text": "x" * 9000}, "large"):
-        h = reflecting(LOOK, "Done.", stand_ins={"get_order": stand_in})
-        assert findings(h, h.run_sync("Go")) == [("after", cause, "rule")]
+@pytest.mark.parametrize(("seconds", "text", "cause"), [(4, "", "slow"), (0, "x" * 9000, "large")], ids=["s", "l"])
+def test_slow_and_large_steps_are_causes(seconds, text, cause):
+    h = reflecting(LOOK, "Done.", stand_ins={"get_order": lambda order_id: h.spend(seconds) or {"text": text}})
+    assert findings(h, h.run_sync("Go")) == [("after", cause, "rule")]
 
 
 def test_a_critical_tool_is_looked_at_before_after_and_at_the_end():

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import suppress
 
 import pytest
@@ -132,3 +133,21 @@ def test_reasoning_goes_back_as_each_server_wants_after_a_restart(agents, faults
     outputs = [run.reviews[0].decide_sync("approve").output for run in waiting]
     assert outputs == ["A refund is due.", "Nothing came back."]
     assert len(case.lines()) == 2
+
+
+def test_two_agents_share_a_models_rate_limit_and_pay_for_their_tokens(stack):
+    arrivals = []
+    with ModelServer(lambda body: arrivals.append(time.time()) or "Done.") as server:
+        model = Model("paced", base_url=server.url, requests_per_minute=240, input_price=2, output_price=10)
+        pair = [Agent(name, model=model, max_instances=1) for name in ("paced_a", "paced_b")]
+
+        async def ask(times):
+            return await asyncio.gather(*(agent.run("Hi") for agent in pair * times))
+
+        asyncio.run(ask(1))
+        began = time.time()
+        runs = asyncio.run(ask(6))
+    assert arrivals[-1] - began > 1.9  # four at once, then four a second
+    for usage in (run.usage for run in runs):
+        assert usage.cost == pytest.approx((2 * usage.input_tokens + 10 * usage.output_tokens) / 1e6)
+        assert usage.cost > 0

@@ -19,7 +19,7 @@ from heptad.runtime.requests import Decision, from_python
 
 EXIT_STATUS = {"succeeded": 0, "failed": 1, "cancelled": 1}
 WAITING = 3
-_IN_THE_ENDING = ("drafted", "stopped")
+IN_THE_ENDING = ("drafted", "stopped")
 _WORDS = {"y": "approve", "yes": "approve", "no": "reject", "n": "reject"}
 
 
@@ -28,7 +28,7 @@ def step_text(line: Line) -> str:
 
 
 def show_step(event: Json, events: list[Json]) -> None:
-    if event["type"] not in ("token", *_IN_THE_ENDING) and (line := line_for(event, events)):
+    if event["type"] not in ("token", *IN_THE_ENDING) and (line := line_for(event, events)):
         typer.secho(step_text(line), dim=True, err=True)
 
 

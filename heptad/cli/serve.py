@@ -2,7 +2,8 @@
 
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,8 @@ from heptad.cli._shared import App, connect, tell
 from heptad.errors import HeptadError
 
 if TYPE_CHECKING:
+    from heptad.agent import Agent
+    from heptad.serving import Service
     from heptad.session import Session
 
 _LOOK_EVERY_MS = 300
@@ -25,31 +28,36 @@ def command(
 ) -> None:
     """Serve an app's agents over HTTP. SIGTERM or Ctrl-C drains, then stops what this started."""
     from heptad.apps import load_app, reload_app
+
+    with serving(load_app(app), host, port) as (session, service):
+        for _ in _changes(session, _folder(app) if reload else None):
+            try:
+                session.call(service.offer(reload_app(app)))
+                tell(f"Reloaded {app}")
+            except HeptadError as error:
+                tell(f"Still serving the last good version. {error}")
+
+
+@contextmanager
+def serving(agents: "Sequence[Agent]", host: str, port: int) -> "Iterator[tuple[Session, Service]]":
+    """SIGTERM or Ctrl-C in the block drains, and ends the command."""
     from heptad.serving import Service
 
-    agents = load_app(app)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with connect() as session:
-            service = Service(session, host, port)
-            session.call(service.offer(agents))
-            try:
-                key = "HEPTAD_API_KEY" if session.settings.api_key else session.settings.home / "api_key"
-                tell(f"Serving {', '.join(agent.name for agent in agents)} at {service.url}\nThe admin key is in {key}")
-                if dashboard := session.stack.endpoints.dashboard_url:
-                    tell(f"Ray's dashboard is at {dashboard}")
-                for _ in _changes(session, _folder(app) if reload else None):
-                    try:
-                        session.call(service.offer(reload_app(app)))
-                        tell(f"Reloaded {app}")
-                    except HeptadError as error:
-                        tell(f"Still serving the last good version. {error}")
-            except KeyboardInterrupt:
-                tell(f"Draining for up to {session.settings.drain_s:g} s. A second signal stops at once.")
-                session.call(service.drain())
-    except KeyboardInterrupt:
-        pass
+    with suppress(KeyboardInterrupt), connect() as session:
+        service = Service(session, host, port)
+        session.call(service.offer(agents))
+        try:
+            key = "HEPTAD_API_KEY" if session.settings.api_key else session.settings.home / "api_key"
+            tell(f"Serving {', '.join(agent.name for agent in agents)} at {service.url}\nThe admin key is in {key}")
+            if dashboard := session.stack.endpoints.dashboard_url:
+                tell(f"Ray's dashboard is at {dashboard}")
+            yield session, service
+        except KeyboardInterrupt:
+            tell(f"Draining for up to {session.settings.drain_s:g} s. A second signal stops at once.")
+            session.call(service.drain())
     tell("Stopped. Any run that has not ended goes on at the next start.")
+    raise typer.Exit
 
 
 def _folder(app: str) -> Path:

@@ -1,0 +1,1 @@
+"""The bundled demo: a shop, and its support agent."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from heptad.agent import Agent
     from heptad.assembly import ask_user
+    from heptad.client import AsyncClient, Client
     from heptad.core.definition import Handler, Limits, Retry
     from heptad.core.goals import Goal, Input, Preference, Risk, StatusField
     from heptad.core.learned_policy import Routing, Termination
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "AsyncClient",
     "Case",
+    "Client",
     "ErrorRule",
     "Fallback",
     "FunctionModel",
@@ -71,6 +74,7 @@ _MODULES = (
     "assembly",
     "agent",
     "run",
+    "client",
 )
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from heptad.assembly import Parts, ToolLike, assemble, checked, output_schema, with_service_tools
 from heptad.core.definition import Definition, Handler, Limits
@@ -20,26 +20,15 @@ from heptad.core.vetting import vet_definition
 from heptad.errors import DefinitionError
 from heptad.llm.model import Model
 from heptad.runtime.deployment import Scaling
+from heptad.runtime.requests import RunOptions as RunOptions
 from heptad.runtime.requests import RunRequest, from_python
 from heptad.tools.signature import given_schema
 
 if TYPE_CHECKING:
+    from heptad.connection import Connection
     from heptad.run import Review, Run
-    from heptad.session import Session
 
 _NAME = re.compile(r"[\w-]{1,64}")
-
-
-class RunOptions(TypedDict, total=False):
-    id: str | None  # the same id and request always give the same run
-    user: str | None
-    context: Any  # a dict, or an instance of the agent's `context_type`
-    conversation: str | None
-    task: str | None  # picks rules in the central configuration
-    timezone: str | None  # the user's, for relative dates
-    priority: int
-    if_busy: Literal["queue", "refuse", "supersede"]
-    fresh: bool  # use no cached tool results
 
 
 class Agent:
@@ -170,20 +159,20 @@ class Agent:
         request = self.request(input, options, stream=True)
         return _shared().iterate(_shared().stream(self, request))
 
-    async def get(self, id: str) -> "Run":
+    async def get(self, id: str, *, tenant: str | None = None) -> "Run":
         session = await _shared_async()
-        return await session.call_async(session.get(self, id))
+        return await session.call_async(session.get(self, id, tenant))
 
-    def get_sync(self, id: str) -> "Run":
-        return _shared().call(_shared().get(self, id))
+    def get_sync(self, id: str, *, tenant: str | None = None) -> "Run":
+        return _shared().call(_shared().get(self, id, tenant))
 
-    async def reviews(self) -> "list[Review]":
+    async def reviews(self, *, tenant: str | None = None) -> "list[Review]":
         """The open reviews of this agent and of the agents that it calls, oldest first."""
         session = await _shared_async()
-        return await session.call_async(session.open_reviews(self))
+        return await session.call_async(session.open_reviews(self, tenant))
 
-    def reviews_sync(self) -> "list[Review]":
-        return _shared().call(_shared().open_reviews(self))
+    def reviews_sync(self, *, tenant: str | None = None) -> "list[Review]":
+        return _shared().call(_shared().open_reviews(self, tenant))
 
     def request(self, input: str | Goal, options: RunOptions, **how: bool) -> RunRequest:
         return from_python(RunRequest, agent=self.name, input=input, **options, **how)
@@ -208,13 +197,13 @@ def _defining_file() -> Path:
     return Path(file).resolve() if file and Path(file).exists() else Path.cwd() / "interactive"
 
 
-def _shared() -> "Session":
-    from heptad.session import shared
+def _shared() -> "Connection":
+    from heptad.session import connection
 
-    return shared()
+    return connection()
 
 
-async def _shared_async() -> "Session":
-    from heptad.session import shared_async
+async def _shared_async() -> "Connection":
+    from heptad.session import connection_async
 
-    return await shared_async()
+    return await connection_async()

@@ -20,7 +20,8 @@ class Background:
         self.loop = uvloop.new_event_loop()
         self.failure: HeptadError | None = None
         self._calls: set[asyncio.Task[Any] | None] = set()
-        threading.Thread(target=self.loop.run_forever, name="heptad", daemon=True).start()
+        self._thread = threading.Thread(target=self._turn, name="heptad", daemon=True)
+        self._thread.start()
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:
         future = self._schedule(work)
@@ -52,7 +53,30 @@ class Background:
         for task in filter(None, self._calls):
             task.cancel()
 
+    def stop(self, last: Coroutine[Any, Any, None]) -> None:
+        """Ends the calls under way, does this last work, and ends the thread."""
+
+        async def finish() -> None:
+            self.fail(HeptadError("This client is closed. Make a new one."))
+            try:
+                await last
+            finally:
+                self.loop.call_soon(self.loop.stop)
+
+        asyncio.run_coroutine_threadsafe(finish(), self.loop)
+        if threading.current_thread() is not self._thread:
+            self._thread.join(5)
+
+    def _turn(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self.loop):  # it winds up what is left on the loop
+            self.loop.run_forever()
+
     def _schedule(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        if self.loop.is_closed():
+            work.close()
+            failed: Future[T] = Future()
+            failed.set_exception(self.failure)
+            return failed
         return asyncio.run_coroutine_threadsafe(self._watched(work), self.loop)
 
     async def _watched(self, work: Coroutine[Any, Any, T]) -> T:

@@ -32,6 +32,13 @@ class Unauthorized(HeptadError):
     http_status = 401
 
 
+class Forbidden(HeptadError):
+    """The key is good, and its role or tenant does not allow this."""
+
+    code = "forbidden"
+    http_status = 403
+
+
 class NotFound(HeptadError):
     code = "not_found"
     http_status = 404
@@ -51,6 +58,12 @@ class Overloaded(HeptadError):
     http_status = 429
 
 
+class QuotaSpent(Overloaded):
+    """Nothing is accepted until the day ends or the quota is raised."""
+
+    code = "quota_spent"
+
+
 class Unavailable(HeptadError):
     """A server could not be reached. Sending the request again under the same id is safe."""
 
@@ -63,6 +76,13 @@ class StackError(HeptadError):
 
     code = "stack_error"
     http_status = 503
+
+
+class RunFailed(HeptadError):
+    """For chat clients, which know only answers and errors. They do not repeat a request on this status."""
+
+    code = "run_failed"
+    http_status = 424
 
 
 class NoOutput(HeptadError):

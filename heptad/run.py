@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypedDict, TypeVar, Unpack
 import msgspec
 
 from heptad.core import events as e
+from heptad.core.explain import explain
 from heptad.core.values import Json
 from heptad.core.view import RunView
 from heptad.errors import NoOutput
@@ -13,6 +14,7 @@ from heptad.runtime.requests import Decision, ForkRequest, from_python
 
 if TYPE_CHECKING:
     from heptad.agent import Agent
+    from heptad.runtime.feedback import Feedback, Report
 
 T = TypeVar("T")
 Work = Coroutine[Any, Any, T]
@@ -28,6 +30,8 @@ class Backend(Protocol):
     async def decide(self, agent: "Agent", run: str, review: str, decision: Decision) -> "Run": ...
     async def fork(self, agent: "Agent", run: str, request: ForkRequest) -> "Run": ...
     async def shown_events(self, run: str) -> list[Json]: ...
+    async def feedback(self, run: str, feedback: "Feedback") -> "Report": ...
+    async def report(self, run: str) -> "Report": ...
 
 
 class DecisionOptions(TypedDict, total=False):
@@ -102,6 +106,31 @@ class Run:
     def events_sync(self) -> list[Json]:
         return self._backend.call(self._backend.shown_events(self.id))
 
+    async def explain(self) -> str:
+        """What the run did and why, a line for each step."""
+        return _explained(await self.events())
+
+    def explain_sync(self) -> str:
+        return _explained(self.events_sync())
+
+    async def feedback(self, success: bool, *, note: str = "", by: str | None = None) -> "Report":
+        """Record the real outcome of a run that has ended, even days later."""
+        return await self._backend.call_async(self._feedback(success, note, by))
+
+    def feedback_sync(self, success: bool, *, note: str = "", by: str | None = None) -> "Report":
+        return self._backend.call(self._feedback(success, note, by))
+
+    def _feedback(self, success: bool, note: str, by: str | None) -> "Work[Report]":
+        from heptad.runtime.feedback import Feedback
+
+        return self._backend.feedback(self.id, from_python(Feedback, success=success, note=note, by=by))
+
+    async def report(self) -> "Report":
+        return await self._backend.call_async(self._backend.report(self.id))
+
+    def report_sync(self) -> "Report":
+        return self._backend.call(self._backend.report(self.id))
+
     async def fork(self, turn: int = 1, *, agent: "Agent | None" = None, instructions: str | None = None) -> "Run":
         """A new run that asks the model again from that turn on. `agent` may have another model or mended tools."""
         return await self._backend.call_async(self._fork(turn, agent, instructions))
@@ -115,6 +144,10 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.status}: {self.view.output or why_no_output(self.view)}>"
+
+
+def _explained(events: list[Json]) -> str:
+    return "\n".join(f"{line.seconds:7.2f} s  {line.text}" for line in explain(events))
 
 
 def why_no_output(view: RunView) -> str:

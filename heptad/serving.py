@@ -1,19 +1,19 @@
 """Serving agents over HTTP: a gateway actor that lives for as long as this process holds it."""
 
 import asyncio
-import secrets
-import socket
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 import psutil
 
 from heptad.agent import Agent
 from heptad.errors import DefinitionError, StackError, Unavailable
-from heptad.runtime.deployment import GatewayPlan, hash_key
-from heptad.session import TENANT, Session
+from heptad.gateway.listener import bind, predecessors
+from heptad.runtime.deployment import GatewayPlan
+from heptad.runtime.keys import hash_key, new_secret
+from heptad.session import Session
 from heptad.settings import Settings
 from heptad.stack.layout import write_private
 
@@ -23,12 +23,12 @@ _PERSISTENCE = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy"
 
 class Service:
     def __init__(self, session: Session, host: str = "127.0.0.1", port: int = 0) -> None:
-        """Port 0 means any free one."""
+        """Port 0 means any free one. At the address of another service of the same agents, the two share requests."""
         self._session, self._host, self._name = session, host, f"gateway-{uuid.uuid4().hex[:8]}"
-        self.port = free_port(host, port)
+        self.port = port or free_port(host, 0)
         self.key = api_key(session.settings)
-        self._reach_at = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        self.url = f"http://[{self._reach_at}]:{self.port}" if ":" in host else f"http://{self._reach_at}:{self.port}"
+        reach_at = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self.url = f"http://[{reach_at}]:{self.port}" if ":" in host else f"http://{reach_at}:{self.port}"
         self._agents: Sequence[Agent] = ()
 
     async def offer(self, agents: Sequence[Agent]) -> None:
@@ -42,20 +42,17 @@ class Service:
             host=self._host,
             port=self.port,
             machine_addresses=addresses,
-            key_hash=hash_key(self.key),
-            tenant=TENANT,
+            key_hash=hash_key(self.key.encode()),
+            handover=f"/tmp/heptad-{self._name}",  # short, and the same whatever TMPDIR each process has
             agents=targets,
         )
+        if not self._agents and await predecessors(session.store, plan):
+            await self._until(lambda: session.runs.check_served(targets.values()))  # it is sent requests at once
+        elif not self._agents:
+            free_port(self._host, self.port)
         await session.deployer.hold_gateway(self._name, plan)
-        deadline = time.monotonic() + _START_PATIENCE_S
-        while True:
-            with suppress(Unavailable):
-                await session.runs.check_served(targets.values())
-                if await self._listening():
-                    break
-            if time.monotonic() > deadline:
-                raise StackError(f"The gateway did not come up at {self.url}. Its log is in the Ray dashboard.")
-            await asyncio.sleep(0.05)
+        await self._until(lambda: session.runs.check_served(targets.values()))
+        await self._until(self._check_listening)
         self._agents = agents
 
     async def drain(self) -> None:
@@ -69,13 +66,19 @@ class Service:
                 while any(await session.store.everywhere(op)):
                     await asyncio.sleep(0.05)
 
-    async def _listening(self) -> bool:
-        try:
-            _, writer = await asyncio.open_connection(self._reach_at, self.port)
-        except OSError:
-            return False
-        writer.close()
-        return True
+    async def _until(self, check: Callable[[], Awaitable[None]]) -> None:
+        deadline = time.monotonic() + _START_PATIENCE_S
+        while True:
+            try:
+                return await check()
+            except Unavailable as error:
+                if time.monotonic() > deadline:
+                    raise StackError(f"Nothing serves at {self.url}. {error} The Ray dashboard has the logs.") from None
+            await asyncio.sleep(0.05)
+
+    async def _check_listening(self) -> None:
+        if not await self._session.store.partitions[0].call({"op": "busy", "gateway": self._name, "targets": []}):
+            raise Unavailable("The gateway has not come up.")
 
     async def _check_redis(self) -> None:
         from redis.exceptions import ResponseError
@@ -97,7 +100,7 @@ class Service:
 
 def free_port(host: str, port: int) -> int:
     try:
-        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+        with bind(host, port) as probe:
             return int(probe.getsockname()[1])
     except (OSError, OverflowError) as error:
         raise DefinitionError(f"Cannot listen on {host}:{port}: {error}. Choose another --port or --host.") from None
@@ -107,5 +110,5 @@ def api_key(settings: Settings) -> str:
     """HEPTAD_API_KEY, or else one made once and kept in HEPTAD_HOME."""
     file = settings.home / "api_key"
     if not (settings.api_key or file.exists()):
-        write_private(file, f"hk_{secrets.token_urlsafe(32)}")
+        write_private(file, new_secret())
     return (settings.api_key or file.read_text()).strip()

@@ -6,22 +6,21 @@ import getpass
 import os
 import threading
 import time
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from heptad import stack
-from heptad.background import Background
-from heptad.core.values import Json
-from heptad.core.view import shown_events
+from heptad.connection import Connection
+from heptad.core.tenancy import FIRST_TENANT, check_tenant
+from heptad.core.view import RunView
 from heptad.errors import DefinitionError, HeptadError, StackError, Unavailable
 from heptad.mailbox import spawn
-from heptad.run import Review, Run
 from heptad.runtime import forks
-from heptad.runtime.admission import new_id
+from heptad.runtime.operations import LocalOperations
 from heptad.runtime.process import EXECUTOR_MARK
-from heptad.runtime.requests import Decision, ForkRequest, RunRequest
+from heptad.runtime.requests import ForkRequest, RunRequest
 from heptad.runtime.reviews import Reviews
 from heptad.runtime.runs import Runs
 from heptad.settings import Settings, load_settings
@@ -32,23 +31,25 @@ if TYPE_CHECKING:
     from heptad.agent import Agent
     from heptad.deploying import Deployer
 
-TENANT = "default"
+TENANT = FIRST_TENANT
 _RENEW_EVERY_S = 2
 _SUPERVISOR_PATIENCE_S = 60
 
 
-class Session(Background):
-    """Holds the stack, starting it if need be. Its coroutines belong to its own loop: run them with `call`."""
+class Session(Connection):
+    """Holds the stack, starting it if need be."""
 
     def __init__(self, settings: Settings, *, ray: bool = True, progress: Callable[[str], None] | None = None) -> None:
         self.settings = settings
         self.stack = stack.attach(settings, ray=ray, progress=progress)
         super().__init__()
         endpoints = self.stack.endpoints
-        self.store = Store(Addresses(endpoints.redis_urls, endpoints.postgres_url, settings.blobs))
+        self.store = Store(
+            Addresses(endpoints.redis_urls, endpoints.postgres_url, settings.blobs, settings.postgres_replica_url)
+        )
         self.runs = Runs(self.store, settings.max_queued_runs)
         self.reviews = Reviews(self.runs)
-        self._closed = False
+        self._closed, self._user = False, local_user()
 
     @cached_property
     def deployer(self) -> "Deployer":
@@ -57,55 +58,17 @@ class Session(Background):
         self._keeper = spawn(self._keep_holding())
         return Deployer(self.store, self.settings)
 
-    async def submit(self, agent: "Agent", request: RunRequest, run: str | None = None) -> Run:
-        target = await self.deployer.deploy(agent)
-        return Run(await self.runs.submit(TENANT, target, request, run), self, agent)
+    def operations(self, tenant: str | None = None) -> LocalOperations:
+        return LocalOperations(self.runs, self.reviews, TENANT if tenant is None else check_tenant(tenant), self._user)
 
-    def submit_interruptibly(self, agent: "Agent", request: RunRequest) -> Run:
-        run = request.id or new_id()
-        try:
-            return self.call(self.submit(agent, request, run))
-        except KeyboardInterrupt:
-            with suppress(HeptadError):
-                self.call(self.runs.cancel(TENANT, run))
-            raise
-
-    async def stream(self, agent: "Agent", request: RunRequest) -> AsyncGenerator[Json, None]:
-        run = await self.submit(agent, request)
-        if not run.blocked_by:
-            async with aclosing(self.runs.events(TENANT, run.id, until_waiting=True)) as events:
-                async for event in events:
-                    yield event
-        yield {"type": "result", "run": await self.wait(agent, run.id)}
-
-    async def get(self, agent: "Agent", run: str) -> Run:
-        return Run(await self.runs.get(TENANT, run), self, agent)
-
-    async def wait(self, agent: "Agent", run: str) -> Run:
+    async def hold(self, agent: "Agent") -> None:
         await self.deployer.deploy(agent)
-        return Run(await self.runs.wait(TENANT, run), self, agent)
 
-    async def cancel(self, agent: "Agent", run: str, force: bool) -> Run:
-        await self.deployer.deploy(agent)
-        return Run(await self.runs.cancel(TENANT, run, force, wait=True), self, agent)
+    async def admit(self, agent: "Agent", request: RunRequest, run: str | None) -> RunView:
+        return await self.runs.submit(request.tenant or TENANT, await self.deployer.deploy(agent), request, run)
 
-    async def decide(self, agent: "Agent", run: str, review: str, decision: Decision) -> Run:
-        await self.deployer.deploy(agent)
-        await self.reviews.decide(TENANT, review, decision, local_user())
-        return await self.wait(agent, run)
-
-    async def fork(self, agent: "Agent", run: str, request: ForkRequest) -> Run:
-        return Run(await forks.fork(self.runs, TENANT, run, await self.deployer.deploy(agent), request), self, agent)
-
-    async def shown_events(self, run: str) -> list[Json]:
-        return shown_events(await self.runs.journal(TENANT, run))
-
-    async def open_reviews(self, agent: "Agent") -> list[Review]:
-        names, found, skip = {each.name for each in agent.family()}, [], 0
-        while page := (await self.reviews.open(TENANT, 1000, skip))[1]:
-            found += [Review(each, self, agent, each.run.partition("~")[0]) for each in page if each.agent in names]
-            skip += len(page)
-        return found
+    async def admit_fork(self, agent: "Agent", tenant: str | None, run: str, request: ForkRequest) -> RunView:
+        return await forks.fork(self.runs, tenant or TENANT, run, await self.deployer.deploy(agent), request)
 
     def close(self) -> None:
         """Stops the stack if this was its last user and `heptad up` has not pinned it."""
@@ -116,12 +79,6 @@ class Session(Background):
                     self.call(asyncio.wait_for(self._disconnect(), 3))
             finally:
                 self.stack.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     async def _disconnect(self) -> None:
         if "deployer" in vars(self):
@@ -154,25 +111,44 @@ def local_user() -> str:
         return f"uid {os.getuid()}"
 
 
-_shared: Session | None = None
+def open_connection(
+    settings: Settings, *, ray: bool = True, progress: Callable[[str], None] | None = None
+) -> Connection:
+    if not settings.url:
+        return Session(settings, ray=ray, progress=progress)
+    from heptad.remote import RemoteSession
+
+    return RemoteSession(settings)
+
+
+_shared: Connection | None = None
 _sharing = threading.Lock()
 refusal: str | None = None  # why agents may not run in this process just now
 
 
-def shared() -> Session:
-    """The session that agents' own methods use. It lasts until the process ends."""
+def connection() -> Connection:
+    """The one that agents' own methods use. It lasts until the process ends."""
     global _shared
     if why := refusal or (EXECUTOR_MARK in os.environ and _INSIDE_EXECUTOR):
         raise DefinitionError(why)
     with _sharing:
         if _shared is None or _shared.failure:
-            _shared = Session(load_settings())
+            _shared = open_connection(load_settings())
             atexit.register(_shared.close)
         return _shared
 
 
-async def shared_async() -> Session:
-    return _shared if _shared and not _shared.failure else await asyncio.to_thread(shared)
+async def connection_async() -> Connection:
+    return _shared if _shared and not _shared.failure else await asyncio.to_thread(connection)
+
+
+def shared() -> Session:
+    """That connection, for work that needs the stores themselves."""
+    if not isinstance(session := connection(), Session):
+        raise DefinitionError(
+            "This needs Heptad's own Redis and PostgreSQL, and cannot go over HTTP. Unset HEPTAD_URL."
+        )
+    return session
 
 
 def _forget_shared() -> None:

@@ -8,11 +8,17 @@ import msgspec
 from heptad.core import events as e
 from heptad.core.goals import Checks
 from heptad.core.preview import masked
+from heptad.core.redaction import ALWAYS, Redactor
 from heptad.core.state import RunState, Step
 from heptad.core.stops import Status
 from heptad.core.values import Json, Stop
 
 _NO_CHECKS = Checks()
+_RECORDS = {"reply", "outcome", "error", "stop"}
+_NAMES = {  # Heptad's own words, and ids that callers send back
+    *("type", "id", "tenant", "app", "agent", "definition", "user", "conversation", "parent", "origin", "reviews"),
+    *("tool", "effect", "kind", "code", "purpose", "decision", "finish", "blob"),
+}
 
 
 class RunUsage(msgspec.Struct, frozen=True):
@@ -59,10 +65,10 @@ def run_view(state: RunState) -> RunView:
         id=request.id,
         agent=request.agent,
         status=status,
-        output=state.output,
+        output=ALWAYS.value(state.output),
         verified=status == "succeeded" and 0 < checks.required == checks.passed,
         checks=checks,
-        stop=state.stop,
+        stop=_redacted_stop(state.stop, ALWAYS),
         usage=RunUsage(
             usage.input_tokens, usage.output_tokens, usage.tokens, usage.cost, len(state.turns), len(state.steps)
         ),
@@ -74,6 +80,24 @@ def run_view(state: RunState) -> RunView:
         created_at=request.at / 1000,
         ended_at=state.ended_at / 1000 if state.ended_at else None,
     )
+
+
+def redacted_run(view: RunView, redactor: Redactor) -> RunView:
+    """Also hides what the configuration asks for, which may have changed since the run."""
+    if redactor is ALWAYS:
+        return view
+    return msgspec.structs.replace(
+        view,
+        output=redactor.value(view.output),
+        stop=_redacted_stop(view.stop, redactor),
+        reviews=tuple(redacted_review(each, redactor) for each in view.reviews),
+        partial=tuple(StepView(**_redacted(msgspec.structs.asdict(step), redactor)) for step in view.partial),
+    )
+
+
+def redacted_review(asked: e.Review, redactor: Redactor) -> e.Review:
+    """Its arguments keep their phone numbers and listed words, since a reviewer must see what is being approved."""
+    return msgspec.structs.replace(asked, question=redactor.text(asked.question))
 
 
 def open_reviews(state: RunState) -> tuple[e.Review, ...]:
@@ -89,7 +113,7 @@ def review(state: RunState, position: int, row: e.ReviewOpened) -> e.Review:
         run=request.id,
         agent=request.agent,
         kind=row.kind,
-        question=row.question,
+        question=ALWAYS.text(row.question),
         decisions=e.DECISIONS[row.kind],
         tool=step.via if step else "",
         arguments=_mask(state, step.arguments if step else state.pursuit.inputs),
@@ -108,15 +132,18 @@ def child_id(run: str, position: int) -> str:
     return f"{run}~c{position}"
 
 
-def shown_events(journal: Sequence[e.Event]) -> list[Json]:
+def shown_events(journal: Sequence[e.Event], redactor: Redactor = ALWAYS) -> list[Json]:
     sensitive = next((event.sensitive for event in journal if isinstance(event, e.Began)), ())
-    return [shown_event(position, event, sensitive) for position, event in enumerate(journal)]
+    return [shown_event(position, event, sensitive, redactor) for position, event in enumerate(journal)]
 
 
-def shown_event(position: int, event: e.Event, sensitive: tuple[str, ...]) -> Json:
+def shown_event(position: int, event: e.Event, sensitive: tuple[str, ...], redactor: Redactor = ALWAYS) -> Json:
     fields: Json = msgspec.to_builtins(event)
     if isinstance(event, e.Admitted):
         fields.pop("context", None)
+        fields.pop("history", None)
+    elif isinstance(event, e.ChildWaiting):
+        fields["reviews"] = msgspec.to_builtins([redacted_review(each, redactor) for each in event.reviews])
     elif isinstance(event, e.Replied):
         # Its calls hold their arguments as text, which cannot be masked. The steps that follow show them.
         fields["reply"]["message"] = {"role": "assistant", "content": event.reply.message.get("content")}
@@ -125,15 +152,26 @@ def shown_event(position: int, event: e.Event, sensitive: tuple[str, ...]) -> Js
         holder.pop("brief", None)
         for name in holder.keys() & {"arguments", "result", "value", "inputs", "spans", "goal", "standing", "steps"}:
             holder[name] = masked(holder[name], sensitive)
-    return {"position": position, **fields, "at": event.at / 1000}
+    return {"position": position, **_redacted(fields, redactor), "at": event.at / 1000}
+
+
+def _redacted(fields: Json, redactor: Redactor) -> Json:
+    for name in fields.keys() - _NAMES:
+        is_record = name in _RECORDS and isinstance(fields[name], dict)
+        fields[name] = _redacted(fields[name], redactor) if is_record else redactor.value(fields[name])
+    return fields
+
+
+def _redacted_stop(stop: Stop | None, redactor: Redactor) -> Stop | None:
+    return stop and Stop(stop.code, stop.reason, redactor.text(stop.message))
 
 
 def _step_view(state: RunState, step: Step) -> StepView:
     outcome = step.outcome
     result = outcome and _mask(state, outcome.value)
-    error = outcome.error.message if outcome and outcome.error else None
+    error = ALWAYS.text(outcome.error.message) if outcome and outcome.error else None
     return StepView(step.via, _mask(state, step.arguments), result, error, step.in_doubt)
 
 
 def _mask(state: RunState, value: Any) -> Any:
-    return masked(value, state.began.sensitive) if state.began else value
+    return ALWAYS.value(masked(value, state.began.sensitive) if state.began else value)

@@ -1,58 +1,56 @@
-"""A run's events as server-sent events. An id is a journal position, and for a token also a count of characters."""
+"""Sending server-sent events, for as long as the client listens and its key holds."""
 
 import asyncio
-import re
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
 
-import msgspec
-from starlette.requests import Request
-from starlette.responses import StreamingResponse
+from starlette.types import Receive, Send
 
-from heptad.core.values import Json
-from heptad.errors import BadRequest, Unavailable
-from heptad.mailbox import spawn
-from heptad.runtime.runs import Runs
+from heptad.errors import Unauthorized, Unavailable
 
-_EVENT_ID = re.compile(r"([0-9]{1,9})(?:\.([0-9]{1,9}))?")
+EVENT_STREAM = "text/event-stream"
+_HEADERS = [(b"content-type", EVENT_STREAM.encode()), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
+_CHECK_KEY_S = 2
 _KEEP_ALIVE_S = 15
 
 
-async def event_feed(runs: Runs, tenant: str, request: Request, closing: asyncio.Event) -> StreamingResponse:
-    last = request.headers.get("last-event-id") or request.query_params.get("after")
-    if last and not (seen := _EVENT_ID.fullmatch(last)):
-        raise BadRequest("Last-Event-ID, or `after`, is the id of an event that this feed sent, such as 7 or 7.120.")
-    after, characters = (int(seen[1]), int(seen[2] or 0)) if last and seen else (-1, 0)
-    run = await runs.get(tenant, request.path_params["id"])
-    frames = _frames(runs.events(tenant, run.id, after, characters), closing)
-    return StreamingResponse(
-        frames, media_type="text/event-stream", headers={"cache-control": "no-store", "x-accel-buffering": "no"}
-    )
+class Feed:
+    def __init__(self, frames: AsyncGenerator[bytes, None], until: asyncio.Event | None = None) -> None:
+        """`until` ends it early, for a client that can rejoin through another gateway."""
+        self._frames, self._until = frames, until or asyncio.Event()
 
+    async def send(self, receive: Receive, send: Send, check_key: Callable[[], Awaitable[object]]) -> None:
+        async def write(frame: bytes) -> None:
+            await send({"type": "http.response.body", "body": frame, "more_body": True})
 
-async def _frames(events: AsyncGenerator[Json, None], closing: asyncio.Event) -> AsyncIterator[bytes]:
-    """Ends early if the gateway is closing or the store is away. The client then reconnects and loses nothing."""
-    closed, following = asyncio.ensure_future(closing.wait()), asyncio.ensure_future(anext(events, None))
-    try:
-        while not closed.done():
-            await asyncio.wait([closed, following], timeout=_KEEP_ALIVE_S, return_when=asyncio.FIRST_COMPLETED)
-            if not following.done():
-                yield b":\n\n"
-                continue
-            with suppress(Unavailable):
-                if event := following.result():
-                    yield _frame(event)
-                    following = asyncio.ensure_future(anext(events, None))
-                    continue
-            return
-    finally:
-        closed.cancel()
-        if not following.cancel():
-            spawn(events.aclose())
+        async def relay() -> None:
+            with suppress(Unavailable):  # the client rejoins, and loses nothing
+                async with aclosing(self._frames) as frames:
+                    async for frame in frames:
+                        await write(frame)
 
+        async def hung_up() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
 
-def _frame(event: Json) -> bytes:
-    name = (
-        f"{event['position']}.{event['offset'] + len(event['text'])}" if event["type"] == "token" else event["position"]
-    )
-    return f"id: {name}\nevent: {event['type']}\ndata: ".encode() + msgspec.json.encode(event) + b"\n\n"
+        async def keep_alive() -> None:
+            while True:
+                await asyncio.sleep(_KEEP_ALIVE_S)
+                await write(b":\n\n")
+
+        async def revoked() -> None:
+            with suppress(Unauthorized):
+                while True:
+                    await asyncio.sleep(_CHECK_KEY_S)
+                    with suppress(Unavailable):
+                        await check_key()
+
+        await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+        ends = [asyncio.ensure_future(end) for end in (relay(), hung_up(), keep_alive(), revoked(), self._until.wait())]
+        try:
+            done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for end in ends:
+                end.cancel()
+        done.pop().result()
+        await send({"type": "http.response.body"})

@@ -3,14 +3,21 @@
 import os
 from collections.abc import Sequence
 
+import msgspec
+
 from heptad.core import events as e
+from heptad.core.config import Config
+from heptad.core.definition import Definition
 from heptad.core.goals import Goal
 from heptad.core.stops import stop
-from heptad.core.values import digest
-from heptad.errors import Conflict, Overloaded, Unavailable
+from heptad.core.tenancy import screened, share
+from heptad.core.values import Message, digest
+from heptad.errors import BadRequest, Conflict, Overloaded, Unavailable
 from heptad.runtime.deployment import Target
+from heptad.runtime.live_config import LiveConfig
 from heptad.runtime.ownership import creation
 from heptad.runtime.process import now_ms
+from heptad.runtime.quotas import check_spending
 from heptad.runtime.requests import RunRequest, check_context, check_goal
 from heptad.store import codec
 from heptad.store.partition import Op, Partition
@@ -24,73 +31,121 @@ def new_id() -> str:
     return f"{now_ms():011x}{os.urandom(8).hex()}"
 
 
+def admitted(
+    tenant: str, target: Target, definition: Definition, request: RunRequest, run: str, now: int
+) -> e.Admitted:
+    check_context(target, request.context)
+    if request.timezone or isinstance(request.input, Goal):
+        check_goal(definition, request, now)
+    text, goal = (request.input.objective, request.input) if isinstance(request.input, Goal) else (request.input, None)
+    turns: list[list[Message]] = []
+    for message in request.history:
+        if message.role == "user" or not turns:
+            turns.append([])
+        turns[-1].append({"role": message.role, "content": message.content})
+    return e.Admitted(
+        now,
+        format=e.JOURNAL_FORMAT,
+        tenant=tenant,
+        id=run,
+        app=target.app,
+        agent=target.agent,
+        definition=target.definition,
+        input=text,
+        goal=goal,
+        timezone=request.timezone or (None if definition.timezone == "UTC" else definition.timezone),
+        user=request.user,
+        context=request.context,
+        conversation=request.conversation,
+        history=tuple(turns[-definition.history_turns :]),
+        task=request.task or "",
+        priority=request.priority,
+        stream=request.stream,
+        fresh=request.fresh,
+    )
+
+
+def guarded(request: e.Admitted, config: Config) -> e.Admitted:
+    """The request as the input guards leave it. History that a caller gives is its input too."""
+    guards = [guard for guard in config.guards if guard.covers(request.tenant, request.agent)]
+    if not guards:
+        return request
+    text = screened(request.input, guards)
+    goal = request.goal and msgspec.structs.replace(request.goal, objective=text)
+    history = tuple(
+        [each | {"content": screened(each["content"], guards)} if each["role"] == "user" else each for each in turn]
+        for turn in request.history
+    )
+    return msgspec.structs.replace(request, input=text, goal=goal, history=history)
+
+
 class Admission:
-    def __init__(self, store: Store, max_queued_runs: int) -> None:
-        self._store, self._max_queued = store, max_queued_runs
+    def __init__(self, store: Store, live: LiveConfig, max_queued_runs: int) -> None:
+        self._store, self._live, self._max_queued = store, live, max_queued_runs
 
     async def admit(self, tenant: str, target: Target, request: RunRequest, run: str) -> tuple[str, bool]:
         """The id of the run that has the message, and whether it is a new one that nothing holds up.
 
         That is another run's id when the message answers a question which that run had asked.
         """
-        check_context(target, request.context)
-        definition = await self._store.definition(target.definition)
-        if request.timezone or isinstance(request.input, Goal):
-            check_goal(definition, request, now_ms())
-        text, goal = (
-            (request.input.objective, request.input) if isinstance(request.input, Goal) else (request.input, None)
-        )
-        admitted = e.Admitted(
-            now_ms(),
-            format=e.JOURNAL_FORMAT,
-            tenant=tenant,
-            id=run,
-            app=target.app,
-            agent=target.agent,
-            definition=target.definition,
-            input=text,
-            goal=goal,
-            timezone=request.timezone or (None if definition.timezone == "UTC" else definition.timezone),
-            user=request.user,
-            context=request.context,
-            conversation=request.conversation,
-            task=request.task or "",
-            priority=request.priority,
-            stream=request.stream,
-            fresh=request.fresh,
-        )
+        first = admitted(tenant, target, await self._store.definition(target.definition), request, run, now_ms())
         asked = (
             request.agent,
             request.input,
             request.user,
             request.context,
             request.conversation,
+            request.history,
             request.task,
             request.timezone,
         )
-        op = await self._op([admitted], target, digest(asked))
+        placing: Op = {}
         if request.conversation:
-            op["conversation"] = conversation_key(tenant, request.user, request.conversation)
-            op["refuse_if_busy"] = request.if_busy == "refuse"
+            placing["conversation"] = conversation_key(tenant, request.user, request.conversation)
+            placing["refuse_if_busy"] = request.if_busy == "refuse"
             if request.if_busy == "supersede":
-                op["supersede"] = codec.encode(e.Stopping(0, stop("superseded", f"Run {run} took its place.")))
-        return await self._create(admitted, op, chosen_id=request.id is not None)
+                placing["supersede"] = codec.encode(e.Stopping(0, stop("superseded", f"Run {run} took its place.")))
+        return await self._create([first], target, digest(asked), placing, chosen_id=request.id is not None)
 
     async def admit_journal(self, journal: Sequence[e.Event], target: Target, asked: object, chosen_id: bool) -> None:
         """A run that begins with a history, outside its conversation's turns."""
-        assert isinstance(journal[0], e.Admitted)
-        await self._create(journal[0], await self._op(journal, target, digest(asked)), chosen_id)
+        await self._create(journal, target, digest(asked), {}, chosen_id)
 
-    async def _op(self, journal: Sequence[e.Event], target: Target, fingerprint: str) -> Op:
+    async def _vetted(self, request: e.Admitted) -> e.Admitted:
+        config, quota = self._live.config, self._live.quota(request.tenant)
+        for frozen in config.frozen:
+            if (frozen.tenant, frozen.app, frozen.agent) == (request.tenant, request.app, request.agent):
+                raise Conflict(f"Agent {frozen.agent} is frozen until the review of run {frozen.notice} is approved.")
+        if quota.tokens_per_day or quota.cost_per_day:
+            await check_spending(self._store, quota)
+        return guarded(request, config) if config.guards else request
+
+    async def _op(self, tenant: str, journal: Sequence[e.Event], target: Target, fingerprint: str) -> Op:
         op = creation(journal, target, fingerprint)
         op["op"], op["max_queued"] = "admit", self._max_queued
+        if most := self._live.quota(tenant).queued_runs:
+            op["max_queued"] = min(self._max_queued, share(most, len(self._store.partitions)))
         if codec.too_large(op["journal"]):
-            op["journal"] = await codec.spill(self._store.blobs, op["run"].partition(":")[0], op["journal"])
+            op["journal"] = await codec.spill(self._store.blobs, tenant, op["journal"])
         return op
 
-    async def _create(self, request: e.Admitted, op: Op, chosen_id: bool) -> tuple[str, bool]:
-        partition = self._store.partition_of(op.get("conversation") or op["run"])
+    async def _create(
+        self, journal: Sequence[e.Event], target: Target, fingerprint: str, placing: Op, chosen_id: bool
+    ) -> tuple[str, bool]:
+        """Even a refusal goes to Redis, where its configuration may prove stale or its id already accepted."""
+        first = journal[0]
+        assert isinstance(first, e.Admitted)
         for _ in range(_ATTEMPTS):
+            version, request, refusal = self._live.version, first, None
+            try:
+                request = await self._vetted(first)
+                op = await self._op(first.tenant, [request, *journal[1:]], target, fingerprint)
+            except (BadRequest, Conflict, Overloaded) as error:
+                refusal = error
+                op = {"op": "admit", "run": run_key(first.tenant, first.id), "digest": fingerprint, "refused": True}
+            op |= placing
+            op["config"] = version
+            partition = self._store.partition_of(op.get("conversation") or op["run"])
             reply = await self._recall(request, op, partition) if chosen_id else None
             match reply or await partition.call(op):
                 case ["admitted", held_up]:
@@ -100,12 +155,17 @@ class Admission:
                 case ["asked", asker, position]:
                     if await partition.call(_answer(request, op, asker, int(position))):
                         return asker.partition(":")[2], False
+                case ["reconfigured", current]:
+                    await self._live.catch_up(int(current))
+                case ["refused"] if refusal:
+                    raise refusal
                 case ["conflict"]:
                     raise Conflict(f"The id {request.id} belongs to a different request. Choose another id.")
                 case ["busy", active]:
                     raise Conflict(f"The conversation is busy with run {active.partition(':')[2]}. Wait for it to end.")
                 case ["full", queued]:
-                    raise Overloaded(f"{queued} runs are queued, and max_queued_runs is {self._max_queued}. Try later.")
+                    limit = "max_queued_runs" if op["max_queued"] == self._max_queued else "the quota queued_runs"
+                    raise Overloaded(f"{queued} runs are queued, which is all that {limit} allows. Try later.")
                 case ["memory"]:
                     raise Overloaded("Redis is near its memory limit. Try later, and check that PostgreSQL is up.")
         raise Unavailable(f"The id {request.id} could not be checked in time. Try again.")
@@ -121,7 +181,9 @@ class Admission:
         for (earlier,) in await self._store.archive.query(sql, [request.tenant, request.id]):
             return ["known", ""] if earlier == op["digest"] else ["conflict"]
         home = self._store.partition_of(op["run"])
-        return None if home is partition or await home.call({"op": "reserve"} | identity) else ["conflict"]
+        if home is partition or op.get("refused"):
+            return None
+        return None if await home.call({"op": "reserve"} | identity) else ["conflict"]
 
 
 def _answer(request: e.Admitted, admit: Op, asker: str, position: int) -> Op:

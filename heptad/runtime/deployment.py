@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from blake3 import blake3
-
 from heptad.core.definition import Count
 from heptad.core.values import Json, Record
 from heptad.errors import DefinitionError
@@ -49,10 +47,6 @@ class GatewayPlan(Record, frozen=True, kw_only=True):
     host: str
     port: int
     machine_addresses: tuple[str, ...]  # of the machine that it must run on
-    key_hash: str
-    tenant: str
+    key_hash: str  # of the first tenant's first admin key
+    handover: str  # the Unix socket at which it gives its listening socket to a successor
     agents: dict[str, Target]
-
-
-def hash_key(key: str) -> str:
-    return blake3(key.encode()).hexdigest()

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from heptad.core.fold import fold
 from heptad.core.report import RunReport, report
+from heptad.core.state import RunState
 from heptad.errors import Conflict
 from heptad.runtime.requests import Label
 from heptad.runtime.runs import Runs
@@ -37,14 +38,19 @@ async def give_feedback(runs: Runs, tenant: str, run: str, feedback: Feedback, c
 
 
 async def run_report(runs: Runs, tenant: str, run: str) -> Report:
-    own = report(fold(await runs.journal(tenant, run)))
+    state = fold(await runs.journal(tenant, run))
     sql = """
         SELECT (SELECT success FROM heptad.feedback WHERE tenant = %(tenant)s AND run = %(run)s),
                (SELECT thanked FROM heptad.outcomes WHERE tenant = %(tenant)s AND id = %(run)s)
     """
     [(told, thanked)] = await runs.store.archive.query(sql, {"tenant": tenant, "run": run})
+    return judged(state, told, thanked)
+
+
+def judged(state: RunState, told: bool | None, thanked: bool | None) -> Report:
+    own = report(state)
     verdicts = {"feedback": told, "checks": own.checked, "next_message": thanked}
     source = next((source for source, verdict in verdicts.items() if verdict is not None), None)
     outcome = "unknown" if source is None else "good" if verdicts[source] else "bad"
-    fields = msgspec.structs.asdict(own) | {"run": run, "outcome": outcome, "outcome_from": source}
+    fields = msgspec.structs.asdict(own) | {"run": state.request.id, "outcome": outcome, "outcome_from": source}
     return msgspec.convert(fields, Report)

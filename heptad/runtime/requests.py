@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypedDict, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -11,6 +11,7 @@ from heptad.core.dates import local_date
 from heptad.core.definition import Definition
 from heptad.core.goals import Goal
 from heptad.core.schema import checker
+from heptad.core.tenancy import TENANT_RULE, TenantName
 from heptad.core.transcript import MAX_ARGUMENT_NESTING, too_deep
 from heptad.core.values import Json
 from heptad.core.vetting import vet_goal, vet_timezone
@@ -25,18 +26,39 @@ RunId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:@+=-]{0,199}\Z")
 Label = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*\Z")]
 _CURES = {
     "$.id": "An id is 1 to 200 letters, digits and _.:@+=- characters.",
+    "$.tenant": TENANT_RULE,
     "$.input": "The input is text, or a goal: {objective, constraints?, preferences?, success?, inputs?}.",
     "$.priority": "A priority is a whole number from -99 to 99, and higher goes first.",
 }
+
+
+class RunOptions(TypedDict, total=False):
+    id: str | None  # the same id and request always give the same run
+    tenant: str | None
+    user: str | None
+    context: Any  # a dict, or an instance of the agent's `context_type`
+    conversation: str | None
+    task: str | None  # picks rules in the central configuration
+    timezone: str | None  # the user's, for relative dates
+    priority: int
+    if_busy: Literal["queue", "refuse", "supersede"]
+    fresh: bool  # use no cached tool results
+
+
+class ChatMessage(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    role: Literal["user", "assistant"]
+    content: Annotated[str, Meta(min_length=1)]
 
 
 class RunRequest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     agent: str
     input: Annotated[str, Meta(pattern=r"\S")] | Goal
     id: RunId | None = None
+    tenant: TenantName | None = None  # over HTTP it is the key's
     user: Label | None = None
     context: Json | None = None
     conversation: Label | None = None
+    history: Annotated[tuple[ChatMessage, ...], Meta(max_length=2000)] = ()  # for callers that keep their own
     task: Label | None = None
     timezone: Label | None = None
     priority: Annotated[int, Meta(ge=-99, le=99)] = 0
@@ -44,6 +66,10 @@ class RunRequest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     fresh: bool = False
     wait: bool = False
     stream: bool = False
+
+    def __post_init__(self) -> None:
+        if self.history and self.conversation:
+            raise ValueError("A conversation has its own history, so give either `history` or `conversation`")
 
 
 class Decision(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -67,9 +93,13 @@ class ForkRequest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     wait: bool = False
 
 
-def parse(body: bytes, kind: type[T]) -> T:
-    if len(body) > MAX_REQUEST_BYTES:
+def check_size(size: int) -> None:
+    if size > MAX_REQUEST_BYTES:
         raise TooLarge(f"A request may have {MAX_REQUEST_BYTES:,} bytes. Let a tool fetch large material instead.")
+
+
+def parse(body: bytes, kind: type[T]) -> T:
+    check_size(len(body))
     try:
         request = msgspec.json.decode(body, type=kind)
     except RecursionError:

@@ -2,18 +2,22 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 import msgspec
 
 from heptad.core import events as e
-from heptad.core.fold import apply, fold
+from heptad.core.fold import fold
+from heptad.core.redaction import Redactor
+from heptad.core.state import RunState
 from heptad.core.stops import ENDED, stop
 from heptad.core.values import Json
-from heptad.core.view import RunView, run_view, shown_event
+from heptad.core.view import RunView, redacted_run, run_view
 from heptad.errors import NotFound, Unavailable
 from heptad.runtime.admission import Admission, new_id
 from heptad.runtime.deployment import Target
+from heptad.runtime.following import Follower
+from heptad.runtime.live_config import LiveConfig
 from heptad.runtime.requests import RunRequest
 from heptad.runtime.waiting import Watch
 from heptad.store import codec
@@ -26,7 +30,8 @@ _views = msgspec.json.Decoder(RunView)
 class Runs:
     def __init__(self, store: Store, max_queued_runs: int) -> None:
         self.store = store
-        self.admission = Admission(store, max_queued_runs)
+        self.live = LiveConfig(store)
+        self.admission = Admission(store, self.live, max_queued_runs)
         self._watch = Watch(store)
 
     async def submit(self, tenant: str, target: Target, request: RunRequest, run: str | None = None) -> RunView:
@@ -40,7 +45,7 @@ class Runs:
         try:
             run, under_way = await self.admission.admit(tenant, target, request, run)
             if under_way and (view := await signal):
-                return _views.decode(view)
+                return redacted_run(_views.decode(view), await self.redactor())
         finally:
             self._watch.forget(key, signal)
         return await self.wait(tenant, run)
@@ -54,7 +59,7 @@ class Runs:
                 if view.status in ENDED or view.status == "waiting" or view.blocked_by:
                     return view
                 if ended := await signal:
-                    return _views.decode(ended)
+                    return redacted_run(_views.decode(ended), await self.redactor())
             except Unavailable:
                 await asyncio.sleep(_FOLLOW_EVERY_S)  # the run is accepted, and goes on when the servers are back
             finally:
@@ -63,6 +68,7 @@ class Runs:
     async def get(self, tenant: str, run: str) -> RunView:
         lines, blocker, _ = await self._read(tenant, run, 0)
         view = run_view(fold(await codec.load_events(self.store.blobs, tenant, lines)))
+        view = redacted_run(view, await self.redactor())
         if blocker:
             return msgspec.structs.replace(view, blocked_by=blocker.partition(":")[2])
         # A decision is in the store a moment before it is in the journal.
@@ -73,6 +79,10 @@ class Runs:
         if undecided == view.reviews:
             return view
         return msgspec.structs.replace(view, reviews=undecided, status=view.status if view.stop else "running")
+
+    async def redactor(self) -> Redactor:
+        await self.live.refresh()
+        return self.live.redactor
 
     async def journal(self, tenant: str, run: str) -> list[e.Event]:
         """With real values, so not for showing."""
@@ -96,37 +106,27 @@ class Runs:
 
         `characters` is how much of the reply under way the caller has had already.
         """
-        poked = asyncio.Event()
+        poked, follower = asyncio.Event(), Follower(after, characters, await self.redactor())
         channel, listener = f"feed:{run_key(tenant, run)}", lambda _: poked.set()
         for partition in self.store.partitions:
             partition.channels.listen(channel, listener)
-        state, offset = None, 0
+        offset = 0
         try:
             while True:
                 poked.clear()
-                lines, _, draft = await self._read(tenant, run, offset)
+                lines, _, draft = await self._read(tenant, run, offset, follower.draft_bytes)
                 offset += len(lines.encode())
-                for event in await codec.load_events(self.store.blobs, tenant, lines):
-                    if state is None:
-                        state = fold([event])
-                    else:
-                        streamed = isinstance(event, e.Replied) and state.request.stream and state.version > after
-                        streamed = streamed and state.pending[event.call].purpose == "step"  # type: ignore[attr-defined, union-attr]
-                        if streamed and (text := (event.reply.message.get("content") or "")[characters:]):  # type: ignore[attr-defined]
-                            yield _token(after, characters, text)
-                        apply(state, event)
-                    if state.version - 1 > after:
-                        after, characters = state.version - 1, 0
-                        yield shown_event(after, event, state.began.sensitive if state.began else ())
+                for event in follower.take_events(await codec.load_events(self.store.blobs, tenant, lines)):
+                    yield event
+                state = follower.state
                 assert state is not None
-                if state.stop or (until_waiting and state.status == "waiting" and await self._waits(tenant, run)):
+                if state.stop or (until_waiting and await self._waits(tenant, state)):
                     return
-                call, _, text = (draft or "0 ").partition(" ")
-                if int(call) in state.pending and len(text) > characters:
-                    yield _token(after, characters, text[characters:])
-                    characters = len(text)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(poked.wait(), _FOLLOW_EVERY_S)
+                for token in follower.take_draft(*draft) if draft else ():
+                    yield token
+                reminder = asyncio.get_running_loop().call_later(_FOLLOW_EVERY_S, poked.set)
+                await poked.wait()
+                reminder.cancel()
         finally:
             for partition in self.store.partitions:
                 partition.channels.unlisten(channel, listener)
@@ -161,12 +161,19 @@ class Runs:
     def close(self) -> None:
         self._watch.close()
 
-    async def _waits(self, tenant: str, run: str) -> bool:
-        return (await self.get(tenant, run)).status == "waiting"
+    async def _waits(self, tenant: str, state: RunState) -> bool:
+        """For a person, itself or behind an earlier run of its conversation."""
+        if not (state.status == "waiting" or (state.status == "queued" and state.request.conversation)):
+            return False
+        view = await self.get(tenant, state.request.id)
+        return view.status == state.status and (view.status == "waiting" or view.blocked_by is not None)
 
-    async def _read(self, tenant: str, run: str, offset: int) -> tuple[str, str | None, str | None]:
-        """The journal from a byte offset, the run that blocks this one, and its draft."""
-        if found := await self.store.find({"op": "read", "run": run_key(tenant, run), "offset": offset}):
+    async def _read(
+        self, tenant: str, run: str, offset: int, draft_bytes: int | None = None
+    ) -> tuple[str, str | None, tuple[int, str] | None]:
+        """The journal from a byte offset, the run that blocks this one, and the call and text of its draft."""
+        op = {"op": "read", "run": run_key(tenant, run), "offset": offset, "draft_bytes": draft_bytes}
+        if found := await self.store.find(op):
             lines, blocker, draft = found[1]
             return lines, blocker, draft
         if run.isprintable():
@@ -174,7 +181,3 @@ class Runs:
             for (journal,) in await self.store.archive.query(sql, [tenant, run]):
                 return journal[offset:].decode(), None, None
         raise NotFound(f"There is no run {run[:200]!r}. `heptad runs` lists the latest.")
-
-
-def _token(after: int, offset: int, text: str) -> Json:
-    return {"type": "token", "position": after, "offset": offset, "text": text}

@@ -16,14 +16,17 @@ from heptad.core.goals import Goal
 from heptad.core.rules import Rules
 from heptad.core.state import RunState
 from heptad.core.stops import ENDED, stop
+from heptad.core.tenancy import FIRST_TENANT
 from heptad.core.values import Json, digest
 from heptad.core.view import open_reviews, run_view, shown_events
 from heptad.errors import BadRequest, Conflict, DefinitionError, NotFound
 from heptad.llm.function import FunctionModel
 from heptad.llm.model import Model
 from heptad.run import Review, Run, Work
+from heptad.runtime.admission import admitted, guarded
+from heptad.runtime.feedback import Feedback, Report, judged
 from heptad.runtime.forks import forked
-from heptad.runtime.requests import Decision, ForkRequest, RunRequest, check_context, check_goal
+from heptad.runtime.requests import Decision, ForkRequest, RunRequest
 from heptad.runtime.reviews import answer
 from heptad.testing.performer import Performer, Service, code_of
 from heptad.testing.world import Hosted, World, target_of
@@ -59,6 +62,7 @@ class Harness:
         self._world = World(_milliseconds(now or datetime.now(UTC)), self._rules_of, self._performer_of, services)
         self.calls, self.prompts = self._world.calls, self._world.prompts
         self._admitted: dict[str, tuple[str, Hosted]] = {}
+        self._told: dict[str, bool] = {}
         self._one_at_a_time = asyncio.Lock()
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -183,34 +187,24 @@ class Harness:
     async def shown_events(self, run: str) -> list[Json]:
         return shown_events(self.journal(run))
 
+    async def feedback(self, run: str, feedback: Feedback) -> Report:
+        if self.state(run).stop is None:
+            raise Conflict(f"Run {run} has not ended, so it has no outcome yet.")
+        self._told[run] = feedback.success
+        return await self.report(run)
+
+    async def report(self, run: str) -> Report:
+        return judged(self.state(run), self._told.get(run), None)
+
     def _admit(self, request: RunRequest) -> Hosted:
         world, definition, run = self._world, self.agent.definition, request.id or self._new_id()
-        check_context(target_of(self.agent), request.context)
-        check_goal(definition, request, world.now)
+        first = admitted(request.tenant or FIRST_TENANT, target_of(self.agent), definition, request, run, world.now)
         if run in self._admitted:
             if self._admitted[run][0] != digest(request):
                 raise Conflict(f"The id {run} belongs to a different request. Choose another id.")
             return self._admitted[run][1]
-        goal = request.input if isinstance(request.input, Goal) else None
-        admitted = e.Admitted(
-            world.now,
-            format=e.JOURNAL_FORMAT,
-            tenant="default",
-            id=run,
-            app="test",
-            agent=request.agent,
-            definition="",
-            input=goal.objective if goal else str(request.input),
-            goal=goal,
-            timezone=request.timezone or (None if definition.timezone == "UTC" else definition.timezone),
-            user=request.user,
-            context=request.context,
-            conversation=request.conversation,
-            task=request.task or "",
-            priority=request.priority,
-            fresh=request.fresh,
-        )
-        hosted = self._join_conversation(request, admitted) or world.admit(self.agent, [admitted])
+        first = guarded(first, self.config) if self.config else first
+        hosted = self._join_conversation(request, first) or world.admit(self.agent, [first])
         self._admitted[run] = (digest(request), hosted)
         return hosted
 

@@ -2,7 +2,7 @@
 
 local BYTES_PER_QUEUED_RUN = 16384 -- what each is expected to need before it is archived
 local MEMORY_SHARE = 0.8
-local memory_left
+local memory_left, config_version -- each is read once for a batch
 
 local function memory_is_short(queued)
   if not memory_left then
@@ -54,6 +54,9 @@ end
 function ops.admit(op)
   local earlier = known(op)
   if earlier then return earlier end
+  config_version = config_version or tonumber(call('HGET', registry('config'), 'current')) or 0
+  if op.config and op.config < config_version then return { 'reconfigured', config_version } end
+  if op.refused then return { 'refused' } end
   if op.checked_at and now - op.checked_at >= ID_GRACE_MS then return { 'stale' } end
   local active = op.conversation and call('HGET', conversation(op.conversation), 'active')
   local question = active and not op.supersede and call('HGET', header(active), 'question')

@@ -19,10 +19,15 @@ function ops.moving(op)
   return moving
 end
 
+-- The journal from a byte offset, and for a follower the draft too: what it lacks, or all if the journal has grown.
 function ops.read(op)
   local status, blocker = glance(op.run)
   if not status then return false end
-  return { call('GETRANGE', journal(op.run), op.offset, -1), blocker, call('GET', draft(op.run)) }
+  local lines = call('GETRANGE', journal(op.run), op.offset, -1)
+  local drafted = op.draft_bytes and string.match(call('GETRANGE', draft(op.run), 0, 11), '^%d+')
+  if not drafted then return { lines, blocker, false } end
+  local from = #drafted + 1 + (lines == '' and op.draft_bytes or 0)
+  return { lines, blocker, { tonumber(drafted), call('GETRANGE', draft(op.run), from, -1) } }
 end
 
 local MOST_SEARCHED = 20000 -- Redis serves nobody else meanwhile

@@ -29,6 +29,9 @@ _SWITCH = {**_TRUTH, "yes": True, "no": False, "on": True, "off": False}
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9_]{0,99})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
 _PLACE = re.compile(r" - at (?:`key` in )?`\$([^`]*)`$")
 _INDEX = re.compile(r"\[(\d+)\]")
+_LOOKALIKE = re.compile(
+    "```|[ -]*(?:\\w+:?)?([\xa0\u3000：])"
+)  # as pasted from a page, or typed with a Chinese keyboard
 _ANY = types.AnyType()
 
 
@@ -110,6 +113,10 @@ def documents(path: str | os.PathLike[str]) -> list[Node]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         within = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+        for number, text in list(enumerate(content.decode(errors="replace").split("\n"), 1))[max(0, line - 2) : line]:
+            if odd := _LOOKALIKE.match(text):
+                what = "a Markdown fence. Remove it" if odd[1] is None else f"{odd[1]!a}. Type a plain space or colon"
+                raise DefinitionError(f"{path}:{number}: this line has {what}.") from None
         raise DefinitionError(
             f"{path}:{line}: {error.problem}{within}. Indent with spaces, and quote text that has `: `, "
             "begins with a quote or a symbol, or stands within [ ] or { }."

@@ -22,6 +22,7 @@ _TEXT = re.compile(_QUOTED)
 _INDEX = re.compile(r"""(?<=\w)\[(['"])(\w+)\1\]""")
 _PATH = re.compile(r"(?<![\w.])[A-Za-z_]\w*+(?:\.\w++(?!\())*")  # a name before a bracket is a method, not a field
 _LOOP = re.compile(r"\b(?:all|exists|exists_one|existsOne|map|filter)[\s(]+(\w+)")
+_SIMPLE_MATCH = re.compile(r"""\.matches\(r?(['"])(?:[^'"{\\]|\\[\\dswDSW.](?![pP])){0,100}\1\)""")  # quick to compile
 MAX_GROWTH = 100
 _PLACEHOLDER = re.compile(rf"""\$\{{((?:[^{{}}'"]|{_QUOTED}|\{{(?:[^{{}}'"]|{_QUOTED})*+\}})++)\}}""")
 
@@ -118,6 +119,11 @@ def vet_growth(source: str) -> None:
         raise DefinitionError(f"Mend {source[:200]!r}: leave out the comment.")
     uses = Counter(re.findall(r"\w+", source))
     loops = Counter(_LOOP.findall(source)).items()
+    if len(re.findall(r"\bmatches\b[\s)]*\(", source)) > (0 if loops else len(_SIMPLE_MATCH.findall(source))):
+        raise DefinitionError(
+            f"Mend {source[:200]!r}: here `matches` takes a quoted pattern of up to 100 characters, with no {{count}} "
+            "or \\p, outside any loop. Or use contains, startsWith or endsWith."
+        )
     if math.prod(max(1, uses[variable] / count - 1) ** min(count, 50) for variable, count in loops) > MAX_GROWTH:
         raise DefinitionError(f"Mend {source[:200]!r}: its loops use their variables too often. Split it in several.")
 

@@ -1,11 +1,12 @@
 """The oracle walks a calendar day by day and asks it for ISO weeks, so it shares no arithmetic with the product."""
 
 import re
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 import pytest
+from desk import desk
 
-from heptad import Input
+from heptad import Goal, Input
 from heptad.core import dates, spans
 
 ENGLISH = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
@@ -64,6 +65,34 @@ def test_every_weekday_from_every_weekday(name):
             assert meant(text, today, "past") == [before, *same]
         assert meant(f"this coming {name}", today) == [after]
         assert meant(f"this past {name}", today) == [before]
+
+
+WINTER_HOURS = {
+    "Pacific/Kiritimati": 14,
+    "Australia/Sydney": 11,
+    "Asia/Shanghai": 8,
+    "Asia/Kathmandu": 5.75,
+    "UTC": 0,
+    "America/Los_Angeles": -8,
+    "Pacific/Pago_Pago": -11,
+}
+
+
+@pytest.mark.parametrize("zone", WINTER_HOURS)
+def test_either_side_of_each_local_midnight_round_the_years_end(zone):
+    phrases = {
+        text: (shift, name)
+        for name, han in zip(ENGLISH, CHINESE, strict=True)
+        for shift, word, zi in ((-1, "last", "上"), (0, "this", "本"), (1, "next", "下"))
+        for text in (f"{name} {word} week", f"{zi}周{han}")
+    }
+    said = {f"day{index}": text for index, text in enumerate(phrases)}
+    first = datetime(2026, 12, 27)
+    h = desk("Noted.", inputs=dict.fromkeys(said, Input(type="date")), now=first - timedelta(1))
+    for clock in (first + timedelta(days, seconds) for days in range(10) for seconds in (-1, 0)):
+        h.advance_sync(clock - timedelta(hours=WINTER_HOURS[zone]))
+        read = h.state(h.run_sync(Goal("Note these", inputs=said), timezone=zone)).pursuit.inputs
+        assert read == {field: in_week(clock.date(), *phrases[text]) for field, text in said.items()}, clock
 
 
 CLEAR = {

@@ -19,6 +19,8 @@ DOUBLING = "['a']" + ".map(a, a + a + a + a)" * 12 + ".size() > 0"
         ({"constraints": ["__import__('os')"]}, r"input.constraints\[0\]"),
         ({"success": ["true", "1 + 1"]}, r"input.success\[1\]"),
         ({"success": [DOUBLING]}, "too often"),
+        ({"success": [r"user.matches(r'^u\d+$')", "user.matches('(a|b){900}')"]}, r"quoted pattern.*success\[1\]"),
+        ({"success": ["calls.all(c, c.tool.matches('a'))"]}, "outside any loop"),
         ({"preferences": {"cheap": 0.5}}, "sum to 1"),
         ({"preferences": {"red": 1}}, "input.preferences.red"),
         ({"inputs": {"day": "soon"}}, "input.inputs.day"),

@@ -1,24 +1,61 @@
-"""Choose memory: what the model is shown of the conversation, and what a run leaves to it."""
+"""Choose memory: what is recalled for a request, what the model is shown, and what a run leaves to the next."""
 
 from collections.abc import Iterator, Sequence
 
-from heptad.core import routing
+import msgspec
+
+from heptad.core import recall, routing, tokens
+from heptad.core.context import Context, with_recalled
 from heptad.core.decisions.tools import offer
 from heptad.core.events import Asked, Event, Sought
 from heptad.core.rules import Rules
+from heptad.core.shortening import stretch_of
 from heptad.core.state import Advice, RunState, Turn
 from heptad.core.values import Json, Message, Prompt, as_text
+from heptad.core.words import best_matches, terms
+
+_SQUEEZES = (1.0, 0.6, 0.25, 0.06)  # what is left of a conversation that its server keeps refusing
+_LEAST_ROOM = 200
+_EXCERPTS, _EXCERPT_CHARS = 2, 500
+_UNAVAILABLE = {"source": "runtime", "text": "Memory and documents could not be read just now. Do not guess at them."}
 
 
 def prompt(state: RunState, rules: Rules, history: Sequence[Turn], row: Asked | None = None) -> Prompt:
-    instructions = _instructions(state, rules)
+    instructions, tools = _instructions(state, rules), offer(state, rules)
     messages: list[Message] = [{"role": "system", "content": instructions}] if instructions else []
-    for turn in history:
-        messages += turn.messages
-    messages += state.messages
+    if rules.memory or rules.models[row.model if row else 0].window or (row and row.squeeze):
+        messages += _context(state, rules, history, row, Prompt(messages, tools)).messages()
+    else:
+        for turn in history[_skipped(state, rules) :] if history else ():
+            messages += turn.messages
+        messages += state.messages
     reflection = rules.definition.reflection
     logprobs = reflection is not None and (reflection.confirm_below, reflection.review_below) != (None, None)
-    return Prompt(messages, offer(state, rules), logprobs, row.temperature if row else None)
+    return Prompt(messages, tools, logprobs, row.temperature if row else None)
+
+
+def _context(state: RunState, rules: Rules, history: Sequence[Turn], row: Asked | None, fixed: Prompt) -> Context:
+    spec, memory, skipped = rules.models[row.model if row else 0], rules.memory, _skipped(state, rules)
+    context = Context([stretch_of(turn) for turn in history[skipped:]], state.messages, _recalled(state))
+    if memory and not spec.append_only:
+        context.keep_window(memory.window_turns, skipped + (state.began.history[0] if state.began else 0))
+    budget = min(filter(None, (tokens.budget(spec), memory.budget_tokens if memory else None)), default=None)
+    room = None if budget is None else max(_LEAST_ROOM, budget - tokens.of_prompt(fixed))
+    if row and row.squeeze:
+        size = context.size()
+        room = max(_LEAST_ROOM, int(min(size, room or size) * _SQUEEZES[min(row.squeeze, len(_SQUEEZES) - 1)]))
+    if room is not None:
+        context.fit(room, state.request.at)
+    return context
+
+
+def _skipped(state: RunState, rules: Rules) -> int:
+    """Past `history_turns`, turns go a fifth at a time, so that the prompt does not begin anew with each."""
+    step = rules.definition.history_turns // 5
+    if step < 4 or state.began is None:
+        return 0
+    first, last = state.began.history
+    return -first % step if last - first == rules.definition.history_turns else 0
 
 
 def _instructions(state: RunState, rules: Rules) -> str:
@@ -42,19 +79,44 @@ def as_turn(state: RunState) -> Turn:
     }
     cleared -= {step.via for step in state.steps.values() if step.in_doubt}
     notes = {"router": carried} if (carried := routing.carry(state)) else {}
-    return Turn(state.messages, tuple(sorted(state.guarded - cleared)), state.standing, notes)
+    messages, leanings = state.messages, _leanings(state)
+    for advice in state.advice.get("memory", ()):
+        leanings = recall.adapted(leanings, advice.about["cues"], advice.value and advice.value["found_in"])
+        if advice.about.get("keep"):
+            messages = [with_recalled(messages[0], _recalled(state)), *messages[1:]]
+    if leanings:
+        notes["memory"] = leanings
+    return Turn(messages, tuple(sorted(state.guarded - cleared)), state.standing, notes, state.ended_at or 0)
 
 
 def applies(rules: Rules) -> bool:
-    return False
+    return rules.memory is not None
 
 
 def seek(state: RunState, rules: Rules, now: int) -> Iterator[Event]:
-    yield from ()
+    """Once a run. For more, the model has tools."""
+    memory = rules.memory
+    if memory is None or "memory" in state.advice or any(_is_recall(row) for row in state.pending.values()):
+        return
+    if memory.long_term or memory.knowledge or (state.began and state.began.history[1]):
+        choice = recall.choose(recall.query_of(state.request.input), memory.cues, _leanings(state))
+        keep = {"keep": True} if any(model.append_only for model in rules.definition.models) else {}
+        yield Sought(now, "memory", msgspec.structs.asdict(choice) | keep)
 
 
 def question(state: RunState, rules: Rules, history: Sequence[Turn], row: Sought) -> Json:
-    return row.about
+    """The conversation is searched here, where it is at hand. Turns that the model sees whole need no excerpt."""
+    query = recall.query_of(state.request.input)
+    wanted = terms(recall.without_cues(query, row.about["cues"]))
+    turns = [stretch_of(turn) for turn in history[_skipped(state, rules) :]]
+    matches = [len(turns) - 1 - i for i in best_matches(wanted, [turn.terms for turn in reversed(turns)])]
+    excerpts = []
+    if matches:
+        fixed = Prompt([{"role": "system", "content": _instructions(state, rules)}], offer(state, rules))
+        context = _context(state, rules, history, None, fixed)
+        excerpts = [turns[i].excerpt(wanted, _EXCERPT_CHARS) for i in matches[:_EXCERPTS] if not context.is_whole(i)]
+    in_conversation = bool(matches or (turns and not wanted))
+    return row.about | {"query": query, "terms": wanted, "in_conversation": in_conversation, "excerpts": excerpts}
 
 
 def heed(state: RunState, rules: Rules, advice: Advice, now: int) -> Iterator[Event]:
@@ -62,4 +124,28 @@ def heed(state: RunState, rules: Rules, advice: Advice, now: int) -> Iterator[Ev
 
 
 def relevance(state: RunState) -> float | None:
-    return None
+    """The share of recalled items that bore on the goal: the answer or a call uses a term that the item brought."""
+    items = [item for advice in state.advice.get("memory", ()) if advice.value for item in advice.value["items"]]
+    if not items:
+        return None
+    calls = [step.arguments for step in state.steps.values() if step.is_action]
+    used = set(terms(as_text(state.output or "")[:20_000])) | set(terms(as_text(calls)[:20_000]))
+    used -= {"user", *terms(recall.query_of(state.request.input))}
+    brought = [set(terms(item["text"])) for item in items]
+    return sum(len(used & each) >= 1 + len(each) // 25 for each in brought) / len(items)
+
+
+def _recalled(state: RunState) -> list[Json]:
+    for advice in state.advice.get("memory", ()):
+        if not advice.value:
+            return [_UNAVAILABLE]
+        return [_UNAVAILABLE] * ("unread" in advice.value) + list(advice.value["items"])
+    return []
+
+
+def _leanings(state: RunState) -> Json:
+    return state.began.notes.get("memory", {}) if state.began else {}
+
+
+def _is_recall(row: Event) -> bool:
+    return isinstance(row, Sought) and row.service == "memory"

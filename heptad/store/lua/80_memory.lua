@@ -1,0 +1,65 @@
+-- The hot tier of memory, and erasing what is live.
+
+local HOT_TTL_S = 1800
+local CHANGE_KEPT_MS = 60000
+
+local function hot(scope) return cache('hot:' .. scope) end
+local function hot_change(scope) return cache('hot-change:' .. scope) end -- when its memories last changed
+
+function ops.turns_from(op)
+  local key = conversation(op.conversation)
+  local last = tonumber(call('HGET', key, 'turns'))
+  if not last or last - op.first > op.most then return false end
+  local turns = {}
+  for number = op.first, last - 1 do turns[#turns + 1] = call('HGET', key, number) end
+  return turns
+end
+
+-- The entries; or else the time, which `heat` needs to tell that nothing has changed since.
+function ops.hot(op) return call('GET', hot(op.scope)) or now end
+
+function ops.heat(op)
+  local changed = tonumber(call('GET', hot_change(op.scope))) or 0
+  if changed >= op.since or now - op.since >= CHANGE_KEPT_MS or memory_is_short(1) then return false end
+  call('SET', hot(op.scope), op.entries, 'EX', HOT_TTL_S)
+  return true
+end
+
+function ops.chill(op)
+  call('SET', hot_change(op.scope), int(now), 'PX', CHANGE_KEPT_MS)
+  return call('DEL', hot(op.scope))
+end
+
+-- A run goes as if it had never been. Its owner's next commit is refused, and a queue skips a run with no header.
+function ops.erase_run(op)
+  local run, tenant = op.run, tenant_of(op.run)
+  local status, owner, started, talk, pool, deployment =
+    unpack(call('HMGET', header(run), 'status', 'owner', 'started', 'conversation', 'pool', 'deployment'))
+  if not status then return false end
+  local lines = call('GET', journal(run))
+  for _, field in ipairs(call('HKEYS', header(run))) do
+    local position = string.match(field, '^review:(%d+)')
+    if position then close_review(run, position) end
+  end
+  if owner then
+    call('HDEL', owned(owner), run)
+    call('SREM', unread(owner), run)
+  end
+  if not started then call('HINCRBY', QUEUED, tenant, -1) end
+  for _, set in ipairs({ ENDED, TIMERS, live(tenant), queue(pool, deployment .. ':' .. tenant) }) do
+    call('ZREM', set, run)
+  end
+  call('DEL', header(run), journal(run), mail(run), draft(run))
+  if talk then leave_conversation(run, talk) end
+  announce(run)
+  return lines
+end
+
+-- One that a new run has joined meanwhile keeps that run, and nothing else.
+function ops.erase_conversation(op)
+  local key = conversation(op.conversation)
+  local active = call('HGET', key, 'active')
+  call('DEL', key)
+  if active then call('HSET', key, 'active', active, 'turns', 0, 'unarchived', 1 + call('LLEN', line(op.conversation))) end
+  return true
+end

@@ -61,7 +61,7 @@ class Stretch:
 
     def cut_to(self, size: int) -> Form:
         """As much of each result as fits, with a word to the model that there was more."""
-        form, chars = self.compact, min(4 * size, max(len(_text(message)) for message in self.messages))
+        form, chars = self.compact, min(4 * max(1, size), max(len(_text(message)) for message in self.messages))
         while form.size > size and chars:
             chars = chars * 3 // 4
             form = _form(

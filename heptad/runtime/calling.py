@@ -9,6 +9,7 @@ from functools import partial
 import msgspec
 
 from heptad.core import events as e
+from heptad.core import tokens
 from heptad.core.calls import model_tool
 from heptad.core.definition import ModelSpec
 from heptad.core.values import Failure, Outcome, Reply, digest
@@ -126,7 +127,11 @@ class Caller:
         spec = owned.rules.models[row.model]
         if spec.provider != "function":
             on_text = _streamer(run, position) if owned.state.request.stream and row.purpose == "step" else None
-            return await self._client(row.model, spec).complete(owned.prompt(row), on_text, meter)
+            prompt = owned.prompt(row)
+            if too_long := tokens.overflow(spec, prompt):
+                return too_long
+            reply = await self._client(row.model, spec).complete(prompt, on_text, meter)
+            return tokens.audited(prompt, reply) if isinstance(reply, Reply) else reply
         if model_tool(row.model) not in self._deployment.executor_of:
             return Failure("fault", "unknown_model", f"The code of model {spec.name} is no longer deployed.")
         outcome = await self._dispatch(run, position, row, spec.timeout_s, "").read()

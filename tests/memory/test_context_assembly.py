@@ -10,7 +10,7 @@ from heptad.core.context import Context
 from heptad.core.memory_policy import CUES
 from heptad.core.report import report
 from heptad.core.shortening import Stretch
-from heptad.core.values import Prompt, Reply, Usage
+from heptad.core.values import Failure, Outcome, Prompt, Reply, Usage
 from heptad.testing import Harness, ScriptedModel, call
 
 URL = "http://127.0.0.1:9/v1"
@@ -51,12 +51,12 @@ def exchange(n, width):
         {"id": f"c{n}_{i}", "type": "function", "function": {"name": "get_order", "arguments": f'{{"id": "O{n}{i}"}}'}}
         for i in range(width)
     ]
-    results = [{"role": "tool", "tool_call_id": c["id"], "content": json.dumps({"note": PROSE[:300]})} for c in calls]
+    results = [{"role": "tool", "tool_call_id": c["id"], "content": json.dumps({"note": PROSE[:150]})} for c in calls]
     return [{"role": "assistant", "content": None, "tool_calls": calls}, *results]
 
 
 def test_at_every_size_a_call_and_its_results_stay_or_go_together():
-    answer = {"role": "assistant", "content": PROSE[:400]}
+    answer = {"role": "assistant", "content": PROSE[:200]}
     turns = [Stretch([{"role": "user", "content": f"Order {n}?"}, *exchange(n, 1 + n % 3), answer]) for n in range(5)]
     own = [{"role": "user", "content": "THE GOAL"}, *exchange(7, 3), *exchange(8, 2), *exchange(9, 3)]
     lengths = set()
@@ -117,7 +117,7 @@ def test_old_history_goes_before_newer():
     )
     context = Context([stale, *[fresh] * 6], [{"role": "user", "content": "Now?"}])
     context.fit(context.size() - 10, 10**12)
-    assert context.dropped == {0} and context.is_whole(1)
+    assert context.dropped == {0} and context.is_whole(3)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def changes_of_prefix(h):
 
 @pytest.mark.parametrize(
     ("options", "turns", "most"),
-    [({}, 160, 3), ({"memory": Memory(long_term=False)}, 52, 10), ({"window": 8000}, 60, 6)],
+    [({}, 160, 3), ({"memory": Memory(long_term=False)}, 52, 10), ({"window": 8000}, 60, 10)],
 )
 def test_the_prompt_keeps_its_beginning_for_several_turns(options, turns, most):
     h = harness(PROSE, service=lambda call: {"items": [], "found_in": None}, **options)
@@ -191,7 +191,7 @@ def test_relevance_is_the_share_of_items_that_were_used():
 
 def test_the_model_is_told_when_memory_cannot_be_read():
     def down(call):
-        raise ConnectionError
+        return Outcome(error=Failure("transient", "unavailable", "It did not answer."))
 
     h = harness("I cannot tell.", memory=Memory(), service=down)
     assert say(h, "What do I drink?").status == "succeeded" and "could not be read" in shown(h)

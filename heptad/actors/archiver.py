@@ -1,4 +1,4 @@
-"""The archiver, which also does the rounds that need the archive: alerts, metrics and retention."""
+"""The archiver, which also does the rounds that need the archive: releases, alerts, metrics and retention."""
 
 import asyncio
 import logging
@@ -16,6 +16,7 @@ from heptad.runtime import archiver
 from heptad.runtime.alerts import check_alerts
 from heptad.runtime.configuration import current_config, restore_config
 from heptad.runtime.masking import hide_words
+from heptad.runtime.releases import tend_releases
 from heptad.runtime.webhooks import announce_reviews
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class Archiver(Actor):
         self.keep_running(restore_config(self.store))
         self.keep_running(self._archiver.serve())
         self.keep_running(announce_reviews(self.store))
+        self.keep_running(self._every(2, lambda config: tend_releases(self.store, config)))
         self.keep_running(self._every(5, lambda config: check_alerts(self.store, config)))
         self.keep_running(self._every(10, self._export_metrics))
         self.keep_running(self._every(600, lambda config: expire(self.store, config.monitoring)))

@@ -12,6 +12,7 @@ from heptad.observe.logs import call_log
 from heptad.runtime.exchange import Remote
 from heptad.runtime.host import Host
 from heptad.runtime.plan import Slot
+from heptad.runtime.shadow import Shadow
 
 
 class Instance(Actor):
@@ -30,6 +31,8 @@ class Instance(Actor):
         deployment, _ = await self.deployment(self._slot.owner)
         pool = deployment.target.pool + (".alone" if self._slot.role == "alone" else "")
         self._host = Host(self.store, deployment, self._locate, self.site.lease_s, pool, self._slot.role != "instance")
+        if self._slot.role == "instance":
+            self.keep_running(Shadow(self.store, deployment, self._locate).serve())
         await self._host.serve()
 
     async def _locate(self, executor: str) -> list[Remote]:

@@ -18,6 +18,7 @@ from heptad.errors import NotFound, Unavailable
 from heptad.runtime import plan
 from heptad.runtime.deployment import Deployment, GatewayPlan
 from heptad.runtime.plan import SERVICES, Demand, Slot
+from heptad.runtime.release_routing import hold_releases
 
 _SURVEY_EVERY_S = 0.5
 _HUNG_AFTER_S = 30
@@ -88,6 +89,7 @@ class Supervisor(Actor):
                 await asyncio.wait_for(self._nudged.wait(), _SURVEY_EVERY_S)
 
     async def _reconcile(self) -> None:
+        released = await hold_releases(self.store)
         surveys = await self.store.everywhere({"op": "survey"})
         held, latest = set(surveys[0][0]), set(surveys[0][1])
         queued: Counter[tuple[str, bool]] = Counter()
@@ -114,7 +116,7 @@ class Supervisor(Actor):
             if not on_call or self._idle(slot):
                 self._fleet.retire(slot)
                 self._asked_at.pop(slot, None)
-        await self._forget(held | latest | {slot.owner for slot in self._fleet.members})
+        await self._forget(held | latest | released | {slot.owner for slot in self._fleet.members})
 
     def _active(self, held: set[str], latest: set[str], queued: Counter[tuple[str, bool]]) -> list[str]:
         """Those that some process holds, and the latest of each agent while it has work and for a while after."""

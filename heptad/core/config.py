@@ -12,6 +12,7 @@ from heptad.core.learned_policy import ModelInService
 from heptad.core.memory_policy import Memory
 from heptad.core.monitoring import Monitoring
 from heptad.core.redaction import Redaction
+from heptad.core.releases import Release
 from heptad.core.tenancy import InputGuard, Quota, TenantName
 from heptad.core.values import Json, Record
 
@@ -80,8 +81,12 @@ class Config(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     webhooks: tuple[Webhook, ...] = ()
     models: tuple[ModelInService, ...] = ()
     frozen: tuple[Frozen, ...] = ()
+    releases: tuple[Release, ...] = ()
 
-    MANAGED: ClassVar[tuple[str, ...]] = ("models", "frozen")  # set by commands and by the runtime, not by files
+    MANAGED: ClassVar[tuple[str, ...]] = ("models", "frozen", "releases")  # set by commands, not by files
+
+    def release_of(self, app: str, agent: str) -> Release | None:
+        return next((each for each in self.releases if (each.app, each.agent) == (app, agent)), None)
 
     def memory_for(self, agent: str, base: Memory) -> Memory:
         return overridden(base, (rule.set for rule in self.memory if fnmatchcase(agent, rule.agent)))

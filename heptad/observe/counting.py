@@ -9,7 +9,7 @@ from heptad.core import events as e
 from heptad.core.report import RunReport
 from heptad.core.seal import is_consistent
 from heptad.core.state import RunState
-from heptad.store.recording import Counts
+from heptad.store.run_rows import Counts
 
 BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
 BUCKETS = (*map(str, BUCKETS_S), "+Inf")
@@ -34,6 +34,8 @@ TALLIES: dict[str, tuple[str, str]] = {
     "first_contacts_reopened": ("First questions that the user then asked again", ""),
     "repeats": ("Messages that repeated the one before", ""),
     "stuck": ("Runs that called one tool over three times with nothing changing", ""),
+    "shadow_decisions": ("Decisions in rehearsals of real runs", ""),
+    "shadow_differences": ("Those that differed from the real run's", ""),
     "calls": ("Calls to models, tools and services", "target"),
     "call_errors": ("Those that failed", "target"),
     "call_seconds": ("Their time, from the decision to the result", "target"),

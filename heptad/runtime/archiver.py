@@ -15,8 +15,10 @@ from heptad.core.state import RunState
 from heptad.errors import Unavailable
 from heptad.observe.audit import audit_row
 from heptad.observe.counting import counts
+from heptad.runtime.configuration import current_config
 from heptad.runtime.follow_up import follow_up, needs_follow_up
 from heptad.runtime.reservations import release
+from heptad.runtime.shadow import offer_to_shadow
 from heptad.store import codec
 from heptad.store.partition import Partition
 from heptad.store.recording import Entry, Recorder
@@ -67,8 +69,11 @@ class Archiver:
                 partition.post({"op": "archive_later", "run": key})
         if batch:
             await self._recorder.record([each.entry for each in batch.values()])
+            _, config = await current_config(self._store)
             for key, each in batch.items():
                 await self._finish(partition, key, each)
+                if config.releases:
+                    offer_to_shadow(self._store, config, each.entry.state)
             copied = [(key, each.entry.state.version) for key, each in batch.items()]
             await partition.call({"op": "archived", "runs": copied})
         return len(batch)

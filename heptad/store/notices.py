@@ -5,7 +5,7 @@ import time
 from heptad.core import events as e
 from heptad.core.values import digest
 from heptad.store import codec
-from heptad.store.store import Store, run_key
+from heptad.store.store import Store, pool_of, run_key
 
 NOTICE_TASK = "notice"
 
@@ -27,7 +27,7 @@ async def raise_notice(store: Store, tenant: str, app: str, agent: str, definiti
         task=NOTICE_TASK,
         notice=notice,
     )
-    key, pool = run_key(tenant, run), digest((app, agent))[:12]
+    key, pool = run_key(tenant, run), pool_of(app, agent)
     op = {"run": key, "journal": codec.encode_lines([admitted]), "agent": agent, "pool": pool}
     await store.partition_of(key).call({"op": "admit_notice"} | op)
     return run

@@ -1,7 +1,7 @@
 """Writing a batch of ended runs: their rows, their audit and their tallies, all or none, and each run once."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import LiteralString, NamedTuple
 
@@ -10,10 +10,9 @@ from psycopg import sql
 
 from heptad.core.state import RunState
 from heptad.store.archive import Archive, Row
-from heptad.store.run_rows import COLUMNS
+from heptad.store.run_rows import COLUMNS, Counts
 
 MINUTE, HOUR, ALL_TIME = 60, 3600, 0
-Counts = dict[tuple[str, str], float]  # by name and label
 Connection = psycopg.AsyncConnection[Row]
 _AUDIT_TYPES = ["text", "text", "text", "text", "text", "timestamptz", "timestamptz", "text"]
 
@@ -88,6 +87,11 @@ async def _audit_and_tally(connection: Connection, entries: Sequence[Entry], new
         totals = sums[state.request.tenant, (state.ended_at or 0) // 60_000 * 60, state.request.agent, version]
         for key, value in counts.items():
             totals[key] += value
+    await add_to_tallies(connection, sums)
+
+
+async def add_to_tallies(connection: Connection, sums: Mapping[tuple[str, int, str, str], Counts]) -> None:
+    """By tenant, time in seconds, agent and version."""
     if rows := [(*whose, *key, value) for whose, totals in sums.items() for key, value in totals.items()]:
         await connection.execute(
             """

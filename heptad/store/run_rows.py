@@ -7,6 +7,7 @@ from heptad.core.goals import Checks
 from heptad.core.report import RunReport
 from heptad.core.state import RunState
 
+Counts = dict[tuple[str, str], float]  # what a run adds to the tallies, by name and label
 _TYPES = {
     "text": "tenant id app agent agent_version definition task status reason end_user parent reaction root_cause"
     " failed_tool error_code topic request conversation",

@@ -117,6 +117,10 @@ def definition_id(definition: Definition) -> str:
     return digest(definition)
 
 
+def pool_of(app: str, agent: str) -> str:
+    return digest((app, agent))[:12]
+
+
 def run_key(tenant: str, run: str) -> str:
     return f"{tenant}:{run}"
 

@@ -29,6 +29,7 @@ local function quota_today(name) return meter('quota:' .. name .. ':' .. math.fl
 local function reservation(run) return prefix .. 'reservation:' .. run end -- hash of its locks and unspent quotas
 local function lock(tenant, name) return prefix .. 'lock:' .. tenant .. ':' .. name end -- the run that holds it
 local function cache(name) return prefix .. 'cache:' .. name end
+local function rehearsals(deployment) return prefix .. 'rehearsals:' .. deployment end -- list of runs
 local function job_report(id) return prefix .. 'job:' .. id end -- hash
 local LEASES = prefix .. 'leases' -- instances, executors and gateways, by expiry
 local HELD = prefix .. 'held' -- deployments and gateways that some process wants, by expiry

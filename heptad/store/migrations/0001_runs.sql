@@ -55,6 +55,8 @@ CREATE TABLE heptad.feedback (
     PRIMARY KEY (tenant, run)
 );
 
+CREATE INDEX feedback_by_time ON heptad.feedback (given_at);
+
 -- `good` is null where nothing but the run's own word says how it went.
 CREATE VIEW heptad.outcomes AS
 SELECT run.tenant, run.id,

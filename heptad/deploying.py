@@ -15,7 +15,7 @@ from heptad.runtime.deployment import Deployment, Target
 from heptad.runtime.process import new_owner
 from heptad.settings import Settings
 from heptad.stack.layout import write_private
-from heptad.store.store import Store
+from heptad.store.store import Store, pool_of
 from heptad.tools import AnyTool
 
 HOLD_MS = 8000
@@ -41,7 +41,18 @@ class Deployer:
                     await self._store.check_partitions()
                 for each in agent.family():
                     await self._register(each)
+                    await self._make_latest(each)
                 await self.renew()
+        return self._targets[agent]
+
+    async def stage(self, agent: Agent) -> Target:
+        """Registers an agent for a release, which decides when it takes over from the one in service."""
+        async with self._one_at_a_time:
+            for each in agent.family():
+                await self._register(each)
+                if each is not agent:
+                    await self._make_latest(each, unless_known=True)
+            await self.renew()
         return self._targets[agent]
 
     async def hold_gateway(self, name: str, plan: object) -> None:
@@ -93,7 +104,7 @@ class Deployer:
         target = Target(
             app=app,
             agent=agent.name,
-            pool=digest((app, agent.name))[:12],
+            pool=pool_of(app, agent.name),
             deployment=name,
             definition=definition,
             context_schema=agent.definition.context_schema,
@@ -117,7 +128,12 @@ class Deployer:
             self._agents[name] = records
             self._store.partitions[0].channels.listen(f"output:{name}", _show)
         self._targets[agent] = target
-        await self._store.everywhere({"op": "put", "table": "latest", "key": target.pool, "value": name})
+
+    async def _make_latest(self, agent: Agent, unless_known: bool = False) -> None:
+        target = self._targets[agent]
+        entry = {"table": "latest", "key": target.pool}
+        if not (unless_known and await self._store.partitions[0].call({"op": "get"} | entry)):
+            await self._store.everywhere({"op": "put", "value": target.deployment} | entry)
 
     async def _hold(self, name: str, records: Records, rewrite: bool = False) -> None:
         """The hold comes first, so that the supervisor cannot forget the records as they are written."""

@@ -29,7 +29,7 @@ def eval_agent(
         raise typer.BadParameter("Give --cases FILE or --archived N.")
     chosen, verdicts = choose_agent(load_app(app), agent), []
     if cases:
-        saved: list[evaluation.Case] = read_yaml(cases, evaluation.Cases)  # type: ignore[arg-type]
+        saved: list[evaluation.Case] = read_yaml(cases, evaluation.Cases)
         with located(cases):
             evaluation.vet_cases(chosen, saved)
         verdicts += asyncio.run(evaluation.score_cases(chosen, saved, effects))

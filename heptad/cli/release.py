@@ -36,7 +36,7 @@ def start(
     with connect() as session:
 
         async def begin() -> "Release":
-            target = await session.deployer.deploy(chosen, as_latest=False)
+            target = await session.deployer.stage(chosen)
             return await start_release(session.store, target, stages, local_user())
 
         _say(session.call(begin()))

@@ -163,18 +163,15 @@ async def _totals(store: Store, release: Release) -> Period:
         WHERE given_at >= to_timestamp(%s) AND (app, agent) = (%s, %s) GROUP BY 1
     """
     told = await store.archive.query(sql, [release.started_at, release.app, release.agent])
+    feedback = {version: (bad, runs) for version, bad, runs in told}
 
     def rates(side: Side) -> Rates:
         own = [each for whose, each in tallied.items() if (whose.agent, whose.version) == (release.agent, side.version)]
 
         def total(name: str) -> int:
-            return (
-                total("goals") - total("goals_met")
-                if name == "goals_missed"
-                else int(sum(each.total(name) for each in own))
-            )
+            return total("goals") - total("goals_met") if name == "goals_missed" else int(sum(s.total(name) for s in own))
 
         found = {signal: (total(bad), total(runs)) for signal, (bad, runs) in _SIGNALS.items()}
-        return found | {"bad feedback": (bad, runs) for version, bad, runs in told if version == side.version}
+        return found | {"bad feedback": feedback.get(side.version, (0, 0))}
 
     return Period(rates(release.old), rates(release.new))

@@ -11,4 +11,4 @@ scrape_configs:
     authorization:
       credentials_file: heptad-key  # an admin key of the default tenant, as in HEPTAD_HOME/api_key
     static_configs:
-      - targets: ["127.0.0.1:8080"]
+      - targets: ["127.0.0.1:8000"]

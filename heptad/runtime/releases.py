@@ -22,6 +22,7 @@ _SIGNALS = {
     "repeated questions": ("repeats", "goals"),
     evidence.SHADOW: ("shadow_differences", "shadow_decisions"),
 }
+_SHOWN = ("app", "agent", "stage", "share", "reason", "started_at", "step_at")
 
 
 class ReleaseView(msgspec.Struct, frozen=True, kw_only=True):
@@ -101,16 +102,18 @@ async def roll_back_release(store: Store, agent: str, author: str, app: str | No
 
 
 async def release_views(store: Store) -> list[ReleaseView]:
-    views = []
-    for each in (await current_config(store))[1].releases:
-        step = evidence.current_step(each, await _totals(store, each)) if each.staged else Period()
-        shown = {
-            name: getattr(each, name) for name in ("app", "agent", "stage", "share", "reason", "started_at", "step_at")
-        }
-        views.append(
-            ReleaseView(**shown, old_version=each.old.version, new_version=each.new.version, old=step.old, new=step.new)
-        )
-    return views
+    return [await release_view(store, each) for each in (await current_config(store))[1].releases]
+
+
+async def release_view(store: Store, release: Release) -> ReleaseView:
+    step = evidence.current_step(release, await _totals(store, release)) if release.staged else Period()
+    return ReleaseView(
+        **{name: getattr(release, name) for name in _SHOWN},
+        old_version=release.old.version,
+        new_version=release.new.version,
+        old=step.old,
+        new=step.new,
+    )
 
 
 async def tend_releases(store: Store, config: Config) -> None:

@@ -108,7 +108,10 @@ def check_prometheus(binary: str, service: Service, api: httpx.Client, folder: P
             assert {rule["health"] for rule in rules} == {"ok"}, rules
             board = json.loads((CONFIGS / "grafana-board.json").read_text())
             panels = [target["expr"] for panel in board["panels"] for target in panel["targets"]]
-            answered = [query(each.replace("$__rate_interval", "1m").replace("$agent", ".*").replace("$tenant", ".*")) for each in panels]
+            answered = [
+                query(each.replace("$__rate_interval", "1m").replace("$agent", ".*").replace("$tenant", ".*"))
+                for each in panels
+            ]
             alerts = sorted({each["metric"]["alertname"] for each in query("ALERTS")})
             print(f"Prometheus evaluated {len(rules)} rules, and raised {alerts}")
             print(f"It took all {len(panels)} of the board's queries; {sum(map(bool, answered))} have data")

@@ -1,6 +1,6 @@
 """The `support` workload's agent: two reads and a write."""
 
-import os
+from typing import Any
 
 from heptad import Agent, Model, tool
 
@@ -24,9 +24,11 @@ async def create_ticket(order_id: str, reason: str) -> dict:
     return {"ticket_id": f"T-{order_id}", "reason": reason}
 
 
-support = Agent(
-    "support",
-    model=Model("stub", base_url=os.environ["SUPPORT_MODEL_URL"]),
-    instructions="You are a support agent. Look up the order and its shipment; open a ticket if it is late.",
-    tools=[get_order, get_shipment, create_ticket],
-)
+def support(model_url: str, name: str = "support", more_tools: tuple = (), **options: Any) -> Agent:
+    return Agent(
+        name,
+        model=Model("stub", base_url=model_url),
+        instructions="You are a support agent. Look up the order and its shipment; open a ticket if it is late.",
+        tools=[get_order, get_shipment, create_ticket, *more_tools],
+        **options,
+    )

@@ -1,0 +1,162 @@
+"""The `support` workload at its edges: slow models, long conversations, overload, the Python API, and rest.
+
+Usage: uv run scripts/bench_limits.py BENCH_DIR CASE... [--stub-python PYTHON] [--overload-seconds N]
+BENCH_DIR holds stub_llm.py, which needs uvloop and orjson.
+"""
+
+import argparse
+import asyncio
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import uvloop
+from support_app import support
+from support_load import Served, fresh_stack, orders, stub_model
+
+from heptad import Agent, Memory
+from heptad.testing.model_server import ModelServer
+
+IN_FLIGHT = 2000
+
+
+def in_flight(served: Served, arguments: argparse.Namespace) -> dict:
+    """Each of the four model calls takes 1 s."""
+    with stub_model(arguments.bench, arguments.stub_python, 1) as url:
+        served.offer(support(url, min_instances=2))
+        few = served.closed_loop("support", 8, 4)
+        many = served.closed_loop("support", IN_FLIGHT, 20, warm_up_s=16)
+    return many | {"kb_per_run_in_flight": round(1000 * (many["memory_mb"] - few["memory_mb"]) / IN_FLIGHT)}
+
+
+def conversation(served: Served, arguments: argparse.Namespace) -> dict:
+    """A turn is a message of 200 characters, one tool call and an answer. The model's own time is left out."""
+    function = {"name": "get_order", "arguments": '{"order_id": "ORD-1"}'}
+    asking = {"tool_calls": [{"id": "c", "type": "function", "function": function}]}
+
+    async def talk(agent: str, name: str) -> list[float]:
+        connection, took = await served.connect(), []
+        for turn in range(205):
+            text = f"This is message {turn}, about parcel ORD-{turn}. " + "It has still not come to my door. " * 5
+            began, thought = time.perf_counter(), len(thinking)
+            _, run = await connection.post({"agent": agent, "input": text, "conversation": name, "wait": True})
+            assert run["status"] == "succeeded", run
+            took.append(time.perf_counter() - began - sum(thinking[thought:]))
+        return took
+
+    def respond(body: dict) -> object:
+        began = time.perf_counter()
+        json.loads(json.dumps(body))  # as much again as the server took to read it, near enough
+        thinking.append(time.perf_counter() - began)
+        return "It has been shipped, and is three days late." if body["messages"][-1]["role"] == "tool" else asking
+
+    thinking, found = [], {}
+    with ModelServer(respond, record=False) as model:
+        served.offer(support(model.url), support(model.url, "remembering", memory=Memory()))
+        for agent in ("support", "remembering"):
+            talks = [uvloop.run(talk(agent, f"{agent}{number}")) for number in range(3)]
+            for turn in (10, 200):
+                near = [took for each in talks for took in each[turn - 5 : turn + 5]]
+                found[f"{agent}_ms_at_turn_{turn}"] = round(1000 * statistics.median(near), 1)
+    return found
+
+
+def overload(served: Served, arguments: argparse.Namespace) -> dict:
+    """Runs arrive at twice the peak rate, and nobody waits for them."""
+    statuses: Counter[int] = Counter()
+    samples = []
+
+    async def flood(rate: float) -> None:
+        start, clients = time.monotonic(), 512
+
+        async def client(number: int) -> None:
+            connection = await served.connect()
+            for sent in range(number, int(rate * arguments.overload_seconds), clients):
+                await asyncio.sleep(start + sent / rate - time.monotonic())
+                request = {"agent": "support", "input": f"Where is my order ORD-{next(orders)}?"}
+                statuses[(await connection.post(request))[0]] += 1
+
+        everyone = asyncio.gather(*map(client, range(clients)))
+        while not everyone.done():
+            await asyncio.wait([everyone], timeout=30)
+            samples.append(await asyncio.to_thread(sample, start))
+            print(json.dumps(samples[-1] | statuses), flush=True)
+        await everyone
+
+    def sample(start: float) -> dict:
+        memory = served.memory_bytes()
+        ended = served.value("SELECT sum(value)::int8 FROM heptad.tallies WHERE (span_s, name) = (0, 'runs')")
+        return {"s": round(time.monotonic() - start), "ended": ended - before, "mb": round(memory.total() / 1e6)}
+
+    with stub_model(arguments.bench, arguments.stub_python) as url:
+        served.offer(support(url))
+        peak = served.closed_loop("support", 512, 10)["runs_per_s"]
+        before = served.archived()
+        uvloop.run(flood(2 * peak))
+        accepted, archived = sum(count for status, count in statuses.items() if status < 300), -1
+        while archived < (archived := served.archived() - before) < accepted:
+            time.sleep(5)
+    return {
+        "peak_runs_per_s": peak,
+        "offered_per_s": round(statuses.total() / samples[-1]["s"]),
+        "goodput_per_s": round(samples[-1]["ended"] / samples[-1]["s"]),
+        "statuses": statuses,
+        "lost": accepted - archived,
+        "unsuccessful": served.value("SELECT count(*) FROM heptad.runs WHERE status <> 'succeeded'"),
+    }
+
+
+def python(served: Served, arguments: argparse.Namespace) -> dict:
+    """`await agent.run` in place of HTTP."""
+
+    async def rate(agent: Agent, clients: int, each: int) -> float:
+        async def client() -> None:
+            for order in (f"ORD-{next(orders)}" for _ in range(each)):
+                assert (await agent.run(f"Where is my order {order}?")).output == f"A ticket is open for {order}."
+
+        began = time.monotonic()
+        await asyncio.gather(*(client() for _ in range(clients)))
+        return clients * each / (time.monotonic() - began)
+
+    with stub_model(arguments.bench, arguments.stub_python) as url:
+        agent = support(url)
+        asyncio.run(rate(agent, 256, 8))
+        return {
+            "runs_per_s": round(asyncio.run(rate(agent, 256, 32))),
+            "alone_ms": round(1000 / asyncio.run(rate(agent, 1, 200)), 1),
+        }
+
+
+def idle(served: Served, arguments: argparse.Namespace) -> dict:
+    """The demo's app, served and left alone."""
+    with subprocess.Popen([sys.executable, "-m", "heptad", "serve", "heptad.demo.app", "--port", "0"]) as server:
+        try:
+            time.sleep(25)
+            before = served.cpu_seconds()
+            time.sleep(30)
+            used, memory = served.cpu_seconds() - before, served.memory_bytes()
+            assert server.poll() is None
+        finally:
+            server.terminate()
+    return {"per_cent_of_a_core": round(100 * used.total() / 30, 1), "memory_mb": round(memory.total() / 1e6)}
+
+
+def main() -> None:
+    cases = {case.__name__: case for case in (in_flight, conversation, overload, python, idle)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bench", type=Path)
+    parser.add_argument("cases", nargs="+", choices=cases)
+    parser.add_argument("--stub-python")
+    parser.add_argument("--overload-seconds", type=int, default=600)
+    arguments = parser.parse_args()
+    for name in arguments.cases:
+        with fresh_stack() as served:
+            print(name, json.dumps(cases[name](served, arguments)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

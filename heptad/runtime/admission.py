@@ -18,6 +18,7 @@ from heptad.runtime.live_config import LiveConfig
 from heptad.runtime.ownership import creation
 from heptad.runtime.process import now_ms
 from heptad.runtime.quotas import check_spending
+from heptad.runtime.release_routing import released
 from heptad.runtime.requests import RunRequest, check_context, check_goal
 from heptad.store import codec
 from heptad.store.partition import Op, Partition
@@ -139,7 +140,12 @@ class Admission:
             version, request, refusal = self._live.version, first, None
             try:
                 request = await self._vetted(first)
-                op = await self._op(first.tenant, [request, *journal[1:]], target, fingerprint)
+                chosen = target
+                if len(journal) == 1 and (release := self._live.config.release_of(target.app, target.agent)):
+                    chosen = await released(self._store, release, target, placing.get("conversation") or first.id)
+                    check_context(chosen, first.context)
+                    request = msgspec.structs.replace(request, definition=chosen.definition)
+                op = await self._op(first.tenant, [request, *journal[1:]], chosen, fingerprint)
             except (BadRequest, Conflict, Overloaded) as error:
                 refusal = error
                 op = {"op": "admit", "run": run_key(first.tenant, first.id), "digest": fingerprint, "refused": True}

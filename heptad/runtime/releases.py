@@ -9,6 +9,7 @@ from heptad.core import evidence
 from heptad.core.config import Config
 from heptad.core.releases import Pace, Period, Rates, Release, Side, Stage
 from heptad.errors import Conflict, NotFound
+from heptad.observe.counting import TALLIES
 from heptad.observe.tallies import sums
 from heptad.runtime.configuration import change_config, current_config
 from heptad.runtime.deployment import Target
@@ -171,10 +172,9 @@ async def _totals(store: Store, release: Release) -> Period:
     def rates(side: Side) -> Rates:
         own = [each for whose, each in tallied.items() if (whose.agent, whose.version) == (release.agent, side.version)]
 
-        def total(name: str) -> int:
-            return total("goals") - total("goals_met") if name == "goals_missed" else int(sum(s.total(name) for s in own))
-
-        found = {signal: (total(bad), total(runs)) for signal, (bad, runs) in _SIGNALS.items()}
+        total = {name: int(sum(each.total(name) for each in own)) for name in TALLIES}
+        total["goals_missed"] = total["goals"] - total["goals_met"]
+        found = {signal: (total[bad], total[runs]) for signal, (bad, runs) in _SIGNALS.items()}
         return found | {"bad feedback": feedback.get(side.version, (0, 0))}
 
     return Period(rates(release.old), rates(release.new))

@@ -1,7 +1,7 @@
 import json
 import runpy
 
-from runtime.puppet import until
+from puppet import until
 from versions import heptad
 
 CASES = """

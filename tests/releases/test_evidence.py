@@ -83,6 +83,8 @@ def test_the_shadow_stage_allows_for_the_old_versions_own_variation(days, old, n
 
 def test_a_conversation_that_has_moved_stays_moved():
     keys = [random.Random(seed).randbytes(8).hex() for seed in range(2000)]
-    moved = [{key for key in keys if replace(shadowed(), share=n).side_for(key).version == "2"} for n in (0, 1, 51, 100)]
+    moved = [
+        {key for key in keys if replace(shadowed(), share=n).side_for(key).version == "2"} for n in (0, 1, 51, 100)
+    ]
     assert moved[0] < moved[1] < moved[2] < moved[3]
     assert [round(len(each) / 200) for each in moved] == [0, 0, 5, 10]

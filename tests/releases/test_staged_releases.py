@@ -7,8 +7,8 @@ import runpy
 from collections import Counter
 
 import pytest
-from runtime.puppet import until
-from runtime.stack_faults import Faults
+from puppet import until
+from stack_faults import Faults
 from versions import heptad
 
 from heptad.runtime.releases import release_views

@@ -73,7 +73,7 @@ def show(run: RunId, as_json: AsJson = False, tenant: Tenant = "default") -> Non
             print_json(view)
             return
         request, report = desk.events(run)[0], view.stop and desk.report(run)
-    checks, stop = view.checks, view.stop
+    checks, stop, efficiency = view.checks, view.stop, report.tool_efficiency if report else None
     done = [
         f"{as_call(step.tool, step.arguments)}: {'uncertain' if step.uncertain else step.error or _short(step.result)}"
         for step in view.partial
@@ -93,6 +93,8 @@ def show(run: RunId, as_json: AsJson = False, tenant: Tenant = "default") -> Non
             "usage": usage_text(view),
             "checks": f"{checks.passed} of {checks.required} passed" if checks.required else None,
             "outcome": report and report.outcome + (f", from {report.outcome_from}" if report.outcome_from else ""),
+            "efficiency": None if efficiency is None else f"{efficiency:.0%} of calls",
+            "root cause": report.root_cause if report and report.root_cause != "none" else None,
             "input": request["input"],
             "output": output_text(view) if view.status == "succeeded" else None,
             "calls": "\n".join(done),

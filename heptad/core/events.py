@@ -152,6 +152,7 @@ class ReviewOpened(Event, frozen=True):
     question: str
     expires_at: int | None = None
     subject: str = ""  # the input that is asked for
+    cause: str = ""  # the condition that calls for an approval
 
 
 class Sought(Event, frozen=True):

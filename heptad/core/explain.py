@@ -14,6 +14,7 @@ _PURPOSES = {
     "reflect": "The reflecting model was asked",
 }
 _POINTS = {"before": "before", "after": "after", "end": "at the end"}
+_JUDGES = {"rule": "rules", "model": "the reflecting model"}
 _DECIDED = {
     "approve": "approved",
     "reject": "refused",
@@ -44,7 +45,7 @@ def line_for(event: Json, events: Sequence[Json]) -> Line | None:
     """`events` need only reach as far as this one, so a run can be told as it goes."""
     say = _SAY.get(event["type"])
     text = say(event, events) if say else ""
-    return Line(event["position"], event["at"] - events[0]["at"], text) if text else None
+    return Line(event["position"], event["at"] - events[0]["at"], _sentence(text)) if text else None
 
 
 def as_call(tool: str, arguments: Json) -> str:
@@ -65,7 +66,7 @@ def _count(number: int, thing: str) -> str:
 
 
 def _sentence(text: str) -> str:
-    return text if text.endswith((".", "!", "?", "。", "…")) else f"{text}."
+    return text if text.rstrip("”").endswith((".", "!", "?", "。", "！", "？", "…")) else f"{text}."
 
 
 def _quote(value: Any) -> str:
@@ -79,7 +80,7 @@ def _tool(events: Sequence[Json], step: int) -> str:
 def _admitted(event: Json, _: Sequence[Json]) -> str:
     source = f" from run {event['parent']['run']}" if "parent" in event else ""
     source = f", as a fork of run {event['origin']['run']}" if "origin" in event else source
-    return f"{event['agent']} accepted {_quote(event['input'])}{source}."
+    return f"{event['agent']} accepted {_quote(event['input'])}{source}"
 
 
 def _began(event: Json, _: Sequence[Json]) -> str:
@@ -107,12 +108,13 @@ def _understood(event: Json, _: Sequence[Json]) -> str:
         {"request": "the request", "model": "the model's marks", "user": "the answer"},
     )
     found = [
-        f"{name} is {as_text(value)}" + (f" (from {_quote(spans[name])})" if spans.get(name, value) != value else "")
+        f"{name} is {_short(as_text(value))}"
+        + (f" (from {_quote(spans[name])})" if as_text(spans.get(name, value)) != as_text(value) else "")
         for name, value in event.get("inputs", {}).items()
         if value is not None
     ]
     found += [f"{name} is unclear: {fault}" for name, fault in event.get("faults", {}).items()]
-    return f"Rules read {where[event['source']]}: {'; '.join(found)}." if found else ""
+    return f"Rules read {where[event['source']]}: {'; '.join(found)}" if found else ""
 
 
 def _assessed(event: Json, _: Sequence[Json]) -> str:
@@ -148,18 +150,33 @@ def _replied(event: Json, events: Sequence[Json]) -> str:
     aside = reply["message"]["content"] if reply.get("finish") == "tool_calls" else None
     cut = f" It was cut off ({reply['finish']})." if reply.get("finish") in ("length", "content_filter") else ""
     turn = sum(map(_opens_turn, events[: event["position"]]))
-    return f"Turn {turn}: the model replied, taking {cost}.{cut}" + (f" It said {_quote(aside)}." if aside else "")
+    return f"Turn {turn}: the model replied, taking {cost}.{cut}" + (f" It said {_quote(aside)}" if aside else "")
 
 
 def _advised(event: Json, events: Sequence[Json]) -> str:
     service = events[event["call"]]["service"]
     if error := event.get("error"):
         return f"The {service} service gave no advice ({error['code']}), so the run went on without it."
-    return f"The {service} service advised {_quote(event['value'])}." if event.get("value") else ""
+    about, value = events[event["call"]].get("about", {}), event.get("value")
+    if not value:
+        return ""
+    if service == "router":
+        return f"The router offered {', '.join(value)} (cause: {about['why']})"
+    if service == "terminator":
+        return f"Termination model {about['model']} put the chance of failing at {value['risk']:.0%}"
+    where = {"short": "this conversation first", "long": "long-term memory first", "both": "all memory"}[about["first"]]
+    clues = ", ".join(map(_quote, about["ids"] or about["cues"]))
+    items = [item for item in value["items"] if isinstance(item, dict)]  # unless a tool has that name masked
+    sources = ", ".join(dict.fromkeys(item["source"] for item in items))
+    return (
+        f"Recall searched {where}{f' because of {clues}' if clues else ''} (confidence {about['confidence']:g}), "
+        f"and found {_count(len(items), 'item')}{f', from {_short(sources)}' if sources else ''}"
+    )
 
 
 def _review_opened(event: Json, _: Sequence[Json]) -> str:
-    return f"A person was asked ({event['kind']}): {_sentence(event['question'])}"
+    cause = f", by the rule {event['cause']}" if "cause" in event else ""
+    return f"A person was asked ({event['kind']}{cause}): {event['question']}"
 
 
 def _reviewed(event: Json, _: Sequence[Json]) -> str:
@@ -170,7 +187,7 @@ def _reviewed(event: Json, _: Sequence[Json]) -> str:
         said += f": {_quote(event['result'])}"
     if "arguments" in event:
         said += f", with the arguments {_quote(event['arguments'])}"
-    return f"{said}. {event.get('note', '')}".strip()
+    return f"{_sentence(said)} {event.get('note', '')}".strip()
 
 
 def _retrying(event: Json, events: Sequence[Json]) -> str:
@@ -186,15 +203,17 @@ def _planned(event: Json, events: Sequence[Json]) -> str:
             f" to undo {_tool(events, event['about'])}." if event["about"] else "."
         )
     if event["tool"] == "_reserve":
-        return f"The plan's locks and quotas are reserved first: {_quote(event['arguments'])}."
+        wanted = [f"the lock {_quote(name)}" for name in event["arguments"]["locks"]]
+        wanted += [f"{_count(n, 'call')} of {tool}" for tool, (n, _) in event["arguments"]["quotas"].items()]
+        return f"The plan first reserves {', '.join(wanted)}"
     if event.get("by") == "runtime":
         return f"The answer goes to validator {event['tool']}."
     if event.get("by") == "plan":
-        return (
-            f"Step {event['name']} failed, so its fallback is {call}."
-            if event.get("fallback")
-            else f"Step {event['name']} is ready: {call}."
-        )
+        if event.get("fallback"):
+            return f"Step {event['name']} failed, so its fallback is {call}"
+        plan = next(each for each in reversed(events[: event["position"]]) if each["type"] == "plan_made")
+        when = next((step.get("when") for step in plan["steps"] if step["id"] == event["name"]), None)
+        return f"Step {event['name']} is ready{f', because {when}' if when else ''}: {call}"
     return f"The model chose {call}." + (
         " It repeats a call of this turn, so the two are merged." if "same_as" in event else ""
     )
@@ -207,16 +226,17 @@ def _called(event: Json, events: Sequence[Json]) -> str:
 def _ending(outcome: Json) -> str:
     if error := outcome.get("error"):
         return f"failed with {error['code']}: {_quote(error['message'])}"
-    return f"gave {_quote(outcome.get('value'))}" + (" from the cache" if "age_s" in outcome else "")
+    cached = (
+        f" from the cache, where it was {outcome['age_s']:.0f} s old and fresh enough" if "age_s" in outcome else ""
+    )
+    return f"gave {_quote(outcome.get('value'))}{cached}"
 
 
 def _returned(event: Json, events: Sequence[Json]) -> str:
     tool = events[event["call"]]["tool"]
-    return (
-        ""
-        if tool == "_reserve" and "error" not in event["outcome"]
-        else f"{tool} {_ending(event['outcome'])}{', late' if event.get('late') else ''}."
-    )
+    if tool == "_reserve":
+        return f"The reservation {_ending(event['outcome'])}" if "error" in event["outcome"] else ""
+    return f"{tool} {_ending(event['outcome'])}{', late' if event.get('late') else ''}"
 
 
 def _settled(event: Json, events: Sequence[Json]) -> str:
@@ -224,7 +244,9 @@ def _settled(event: Json, events: Sequence[Json]) -> str:
     if reason in ("firewall", "reflection"):
         error = event["outcome"]["error"]
         return f"{tool} was refused before it ran ({error['code']}): {error['message']}"
-    return f"{tool} is settled: {reason}." if reason and reason != "merged" and " decided: " not in reason else ""
+    if reason == "stopping":
+        return f"{tool} goes no further, because the run is stopping."
+    return f"{tool} is settled: {reason}" if reason and reason != "merged" and " decided: " not in reason else ""
 
 
 def _plan_made(event: Json, _: Sequence[Json]) -> str:
@@ -238,14 +260,10 @@ def _plan_made(event: Json, _: Sequence[Json]) -> str:
 
 def _reflected(event: Json, events: Sequence[Json]) -> str:
     about = f"{_POINTS[event['point']]} {_tool(events, event['step']) if event['step'] else ''}".strip()
-    found = (
-        f"found {event['code']}" + (" again" if event.get("recurring") else "")
-        if event.get("code")
-        else "found nothing"
-    )
+    found = f"{event.get('code', 'nothing')}{' again' if event.get('recurring') else ''}"
     signal = event.get("signal")
-    signalled = f", and signalled {signal['kind']}: {signal['detail']}" if signal else "."
-    return f"Reflection {about} (cause: {event['cause']}): a {event['by']} {found}{signalled}"
+    signalled = f", and signalled {signal['kind']}: {signal['detail']}" if signal else ", and gave no signal"
+    return f"Reflection {about} (cause: {event['cause']}): {_JUDGES[event['by']]} found {found}{signalled}"
 
 
 def _checked(event: Json, _: Sequence[Json]) -> str:
@@ -253,14 +271,14 @@ def _checked(event: Json, _: Sequence[Json]) -> str:
     tally = (
         f"{checks['ran']} of {checks['required']} checks ran, and {checks['passed']} passed."
         if checks["required"]
-        else ""
+        else "The answer was not accepted." * ("faults" in event)
     )
-    return " ".join(filter(None, [tally, *event.get("faults", ())]))
+    return " ".join(filter(None, [tally, *map(_sentence, event.get("faults", ()))]))
 
 
 def _stopped(event: Json, _: Sequence[Json]) -> str:
     stop = event["stop"]
-    answer = f" The output is {_quote(event['output'])}." if "output" in event else ""
+    answer = f" The output is {_quote(event['output'])}" if "output" in event else ""
     return f"The run ended: {stop['reason']} ({stop['code']}). {_sentence(stop['message'])}{answer}"
 
 
@@ -288,7 +306,7 @@ _SAY: dict[str, Callable[[Json, Sequence[Json]], str]] = {
     "plan_made": _plan_made,
     "skipped": lambda event, _: f"Step {event['name']} is skipped, because {event['reason']}.",
     "reflected": _reflected,
-    "drafted": lambda event, _: f"The {event.get('by', 'model')} offered the answer {_quote(event['output'])}.",
+    "drafted": lambda event, _: f"The {event.get('by', 'model')} offered the answer {_quote(event['output'])}",
     "checked": _checked,
     "stopping": lambda event, _: f"The run must stop ({event['stop']['reason']}).",
     "stopped": _stopped,

@@ -82,7 +82,7 @@ def after_verification(state: RunState, rules: Rules, step: Step, seen: Outcome,
     contract = rules.contracts[step.via]
     if seen.error:
         doubt = f"{contract.verify} failed: {seen.error.message}"
-    elif contract.verify_that and not holds(contract.verify_that, state.facts(step) | {"result": seen.value}):
+    elif contract.verify_that and not holds(contract.verify_that, state.facts(step) | {"result": seen.whole}):
         doubt = f"{contract.verify} does not show {contract.verify_that}"
     else:
         return e.Settled(now, step.id, _labelled(step), "verified")
@@ -139,7 +139,7 @@ def _arbitrate(state: RunState, rules: Rules, step: Step, now: int) -> e.Event:
         if contract.verify:
             return e.Called(now, step.id, contract.verify, purpose="verify")
         if ranked := rank(state, rules, step):
-            return e.Settled(now, step.id, _labelled(step, ranked) or ranked, "ranked by the goal's preferences")
+            return e.Settled(now, step.id, _labelled(step, ranked[0]) or ranked[0], ranked[1])
         return e.Settled(now, step.id, _labelled(step))
     if error.kind == "transient":
         last_attempt = step.attempts >= rules.contracts[step.plan.tool].retry.retries

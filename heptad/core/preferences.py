@@ -21,8 +21,11 @@ def weights(state: RunState, rules: Rules) -> dict[str, float]:
     return declared if any(declared.values()) else {name: round(1 / len(declared), 3) for name in declared}
 
 
-def rank(state: RunState, rules: Rules, step: Step) -> Outcome | None:
-    """The list is the result itself, or its one field that is a list. Candidates that break a constraint go."""
+def rank(state: RunState, rules: Rules, step: Step) -> tuple[Outcome, str] | None:
+    """The list is the result itself, or its one field that is a list. Candidates that break a constraint go.
+
+    The text says what was done, and quotes no candidate, since a reason is never masked.
+    """
     declared, outcome = rules.definition.preferences, step.outcome
     if not declared or outcome is None or outcome.blob:
         return None
@@ -32,18 +35,20 @@ def rank(state: RunState, rules: Rules, step: Step) -> Outcome | None:
     items = whole[lists[0]] if len(lists) == 1 else whole
     if not scores or not isinstance(items, list):
         return None
-    facts = state.facts(step)
+    facts, listed = state.facts(step), len(items)
     items = [
         item for item in items if not (isinstance(item, dict) and constraints.rules_out(state, rules, item, facts))
     ]
     totals = [0.0] * len(items)
-    for name, weight in weights(state, rules).items():
-        if name in scores and weight:
-            for index, score in enumerate(_scaled([_score(scores[name], facts, item) for item in items])):
-                totals[index] += weight * score
+    weighed = {name: weight for name, weight in weights(state, rules).items() if name in scores and weight}
+    for name, weight in weighed.items():
+        for index, score in enumerate(_scaled([_score(scores[name], facts, item) for item in items])):
+            totals[index] += weight * score
     ranked = [items[index] for index in sorted(range(len(items)), key=lambda index: -totals[index])]
     value = whole | {lists[0]: ranked} if lists else ranked
-    return msgspec.structs.replace(outcome, value=value, shown=cut[1] if (cut := preview(value)) else None)
+    by = ", ".join(f"{name} ({weight:g})" for name, weight in weighed.items()) or "no preference"
+    reason = f"{len(items)} of {listed} candidates meet the constraints, and are ranked by {by}"
+    return msgspec.structs.replace(outcome, value=value, shown=cut[1] if (cut := preview(value)) else None), reason
 
 
 def _score(source: str, facts: Json, item: Any) -> float | None:

@@ -113,7 +113,7 @@ class Pursuit(msgspec.Struct):
 
     def step_results(self) -> Json:
         done = {
-            name: s.outcome.value
+            name: s.outcome.whole
             for name, s in self.named.items()
             if s.outcome and s.phase == "settled" and s.succeeded
         }
@@ -179,7 +179,7 @@ class RunState(msgspec.Struct):
         """What a condition can see: of the run, and with `step` also of the call that is about to be made."""
         pursuit, request, standing = self.pursued or Pursuit(), self.request, self.standing
         calls = [
-            {"tool": each.plan.tool, "args": each.arguments, "result": each.outcome.value}
+            {"tool": each.plan.tool, "args": each.arguments, "result": each.outcome.whole}
             for each in self.steps.values()
             if each.outcome and each.succeeded and each.is_action and each is not step
         ]
@@ -197,11 +197,11 @@ class RunState(msgspec.Struct):
             "findings": [finding.code for finding in pursuit.findings if finding.code],
         }
         if step:
-            facts["results"] |= {tool: outcome.value for tool, outcome in step.consulted.items()}
+            facts["results"] |= {tool: outcome.whole for tool, outcome in step.consulted.items()}
             facts |= {"tool": step.via, "args": step.arguments}
         return facts
 
     def facts_after(self, step: Step) -> Json:
         assert step.outcome is not None
         error = step.outcome.error and msgspec.structs.asdict(step.outcome.error)
-        return self.facts(step) | {"result": step.outcome.value, "error": error, "attempt": step.attempts}
+        return self.facts(step) | {"result": step.outcome.whole, "error": error, "attempt": step.attempts}

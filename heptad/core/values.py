@@ -59,6 +59,11 @@ class Outcome(Record, frozen=True):
     degraded: str | None = None  # why this did not come from the usual source
     age_s: float | None = None  # of a cached result
 
+    @property
+    def whole(self) -> Any:
+        """For conditions and plans, to which a mere beginning would give wrong answers where null gives none."""
+        return None if self.blob else self.value
+
 
 class Reply(Record, frozen=True):
     """A model's turn."""

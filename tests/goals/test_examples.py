@@ -57,7 +57,9 @@ def test_the_flight_is_the_most_preferred_that_the_constraints_leave(goal, fligh
 def test_a_chinese_request_after_a_delay_earns_a_voucher():
     run = airline().run_sync("请把订单1002改签到下周三", user="li")
     assert run.output == "2027-01-06 已改签至 HP205。航班延误，补偿餐券 MEAL-1002。"
-    assert "day is 2027-01-06 (from “下周三”)" in story(run)
+    assert "booking is 1002; day is 2027-01-06 (from “下周三”)." in story(run)
+    assert "3 of 4 candidates meet the constraints, and are ranked by cheap (0.6), fast (0.4)." in story(run)
+    assert "Step voucher is ready, because steps.moved != null && steps.current.delay_minutes >= 180" in story(run)
 
 
 def test_a_missing_day_is_asked_for():
@@ -109,6 +111,7 @@ def test_a_large_loan_waits_for_an_officer():
     h = bank("L-2", decide("approve_loan", "L-2"), report("L-2", "approved"))
     [review] = h.run_sync("Review L-2").reviews
     assert "approve_loan" not in called(h)
+    assert "(approval, by the rule role.amount > 20000)" in story(h.get(review.run))
     h.restart()
     assert review.decide_sync("approve", by="officer").output.decision == "approved"
 

@@ -46,9 +46,9 @@ def _start(state: RunState, rules: Rules, step: Step, its_turn: bool, now: int) 
         yield from reflection.before_step(state, rules, step, now)
         if step.phase == "ready":
             yield from _start(state, rules, step, its_turn, now)
-    elif review := _review_needed(state, rules, step, contract):
+    elif review := _review_needed(state, rules, step, contract, now):
         # Asked ahead of its turn, so that a person sees all of a turn's questions at once.
-        yield ask_person(state, rules, step, *review, now)
+        yield review
     elif not its_turn:
         return
     elif contract.served_by == "person":
@@ -87,18 +87,21 @@ def _refusal(state: RunState, rules: Rules, step: Step, contract: Contract) -> F
     return None
 
 
-def _review_needed(state: RunState, rules: Rules, step: Step, contract: Contract) -> tuple[ReviewKind, str] | None:
+def _review_needed(state: RunState, rules: Rules, step: Step, contract: Contract, now: int) -> Event | None:
+    def ask(kind: ReviewKind, question: str, cause: str = "") -> Event:
+        return ask_person(state, rules, step, kind, question, now, cause=cause)
+
     if (change := rules.changed.get(step.via)) and "contract" not in step.passed:
-        return "contract", f"{step.via} has changed since this run began: {change.why}. Go on with the new code?"
+        return ask("contract", f"{step.via} has changed since this run began: {change.why}. Go on with the new code?")
     if "approval" in step.passed:
         return None
     if step.via in state.guarded:
-        return "approval", f"An earlier call of {step.via} may already have done this, or went badly. Run it?"
+        return ask("approval", f"An earlier call of {step.via} may already have done this, or went badly. Run it?")
     if step.considered and (signal := step.considered.signal) and signal.kind == "escalate":
-        return "approval", f"{signal.detail} Run {step.via}?"
+        return ask("approval", f"{signal.detail} Run {step.via}?")
     needed = contract.approval
     if needed is True or (needed and holds(needed, state.facts(step)) is not False):
-        return "approval", f"Run {step.via}?"
+        return ask("approval", f"Run {step.via}?", "" if needed is True else needed)
     return None
 
 

@@ -165,7 +165,7 @@ def _ask_for(state: RunState, rules: Rules, name: str, now: int) -> e.Event:
     if pursuit.questions.count(name) >= rules.limits.max_questions or state.reviews_opened >= rules.limits.max_reviews:
         return e.Stopping(now, stop("missing_input", f"{name} is required, and is still empty. {fault}".strip()))
     question = wanted.question or f"Please give {wanted.description or name.replace('_', ' ')}."
-    return ask_person(state, rules, None, "input", f"{fault} {question}".strip(), now, name)
+    return ask_person(state, rules, None, "input", f"{fault} {question}".strip(), now, subject=name)
 
 
 def _brief(state: RunState, rules: Rules, risks: tuple[str, ...]) -> str:

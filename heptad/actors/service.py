@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 
 _SERVICES = {
     "memory": "heptad.memory.service:MemoryService",
-    "router": "heptad.models.services:RouterService",
-    "terminator": "heptad.models.services:TerminatorService",
+    "router": "heptad.models.router.service:RouterService",
+    "terminator": "heptad.models.termination.service:TerminatorService",
 }
 
 

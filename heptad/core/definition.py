@@ -54,7 +54,7 @@ class Contract(Record, frozen=True, kw_only=True):
     status: StatusField | None = None
     handoff: bool = False  # it passes the user to a person
     offered: bool = True  # hooks are contracts too, but the model never sees them
-    served_by: Literal["code", "agent", "person", "pager", "store", "service"] = "code"
+    served_by: Literal["code", "agent", "person", "pager", "search", "store", "service"] = "code"
     service: Service | None = None
 
 

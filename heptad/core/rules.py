@@ -7,6 +7,7 @@ from typing import Any
 
 from heptad.core.config import Config, ToolPolicy
 from heptad.core.definition import Contract, Definition, Handler
+from heptad.core.routing_tools import FIND, routes
 from heptad.core.schema import checker
 from heptad.core.values import Json
 
@@ -58,6 +59,7 @@ class Rules:
             changed
         )
         self.offered = {contract.name: as_function(contract) for contract in definition.contracts if contract.offered}
+        self.routes = routes(definition) if FIND in self.contracts else {}
         self.sensitive = tuple(sorted({name for contract in self.contracts.values() for name in contract.sensitive}))
         self.models = (*definition.models, *filter(None, [definition.reflection_model]))
         self.has_goals = bool(definition.inputs or definition.risks or definition.playbooks or definition.constraints)

@@ -71,12 +71,16 @@ def judge(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
         yield e.Stopped(now, stop("completed", f"{who} answered."), answer.output)
 
 
+def criteria_hold(state: RunState, rules: Rules) -> bool:
+    if not (criteria := _criteria(state, rules)):
+        return False
+    facts = state.facts()
+    return all(holds(criterion, facts) for criterion in criteria)
+
+
 def nudge(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
-    criteria = _criteria(state, rules)
-    if criteria and state.steps and ("goal_met", "") not in state.warnings:
-        facts = state.facts()
-        if all(holds(criterion, facts) for criterion in criteria):
-            yield e.Warned(now, "goal_met", "", "The goal is met. Call no more tools, and give your answer.")
+    if state.steps and ("goal_met", "") not in state.warnings and criteria_hold(state, rules):
+        yield e.Warned(now, "goal_met", "", "The goal is met. Call no more tools, and give your answer.")
 
 
 def named_for_constraint(state: RunState, verdict: e.Stopping | e.Warned) -> e.Event:

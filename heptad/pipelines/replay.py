@@ -15,13 +15,13 @@ import msgspec
 from heptad.agent import Agent, RunOptions
 from heptad.core.view import RunView
 from heptad.errors import BadRequest, Unavailable
+from heptad.json_lines import read_lines
 from heptad.pipelines.replay_recordings import (
     ANSWER_REFUSED,
     RECORDING_ENDED,
     Recording,
     parse,
     playback_agent,
-    read_lines,
 )
 from heptad.runtime.admission import new_id
 from heptad.runtime.feedback import Feedback, give_feedback

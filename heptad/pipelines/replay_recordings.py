@@ -3,10 +3,7 @@
 Each run carries its own part of the recording as its context, so the model and the tools keep no state.
 """
 
-import gzip
 import re
-import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -15,13 +12,14 @@ from msgspec import Meta
 
 from heptad.agent import Agent
 from heptad.core.definition import Definition
+from heptad.core.learned_policy import Routing
 from heptad.core.transcript import annotated
 from heptad.core.values import Json, Message, Prompt, as_text
 from heptad.errors import BadRequest
+from heptad.json_lines import MAX_LINE_CHARS
 from heptad.llm.function import FunctionModel
 from heptad.tools import RunContext, ToolError, Toolset
 
-MAX_LINE_CHARS = 16_000_000
 RECORDING_ENDED, ANSWER_REFUSED = "recording_ended", "answer_refused"
 _ERROR_TEXT = re.compile(r'Error\b|\{"error":')
 
@@ -107,20 +105,6 @@ class Recording(msgspec.Struct):
         )
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """With their numbers, and without the blank ones. A line that is too long is given in part."""
-    try:
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARS + 1), ""), 1):
-                rest = line
-                while len(rest) > MAX_LINE_CHARS and not rest.endswith("\n"):
-                    rest = file.readline(MAX_LINE_CHARS + 1)
-                if line.strip():
-                    yield number, line
-    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
-        raise BadRequest(f"{path} cannot be read: {error}. It must be UTF-8 JSON Lines, or those as .gz.") from None
-
-
 def parse(line: str) -> Recording:
     if len(line) > MAX_LINE_CHARS:
         raise BadRequest(f"A line may have {MAX_LINE_CHARS:,} characters.")
@@ -147,7 +131,10 @@ def playback_agent(name: str, tools_file: Path) -> Agent:
             description=description,
             input_schema={"type": "object"} | declared.parameters,
         )(_recorded_result)
-    return Agent(name, model=FunctionModel(_recorded_reply, "recorded"), tools=[toolset], max_instances=1)
+    whole = Routing(above=None)  # as the recorded model saw them
+    return Agent(
+        name, model=FunctionModel(_recorded_reply, "recorded"), tools=[toolset], routing=whole, max_instances=1
+    )
 
 
 async def _recorded_reply(prompt: Prompt, ctx: RunContext[Json]) -> Message:

@@ -2,7 +2,7 @@
 
 import msgspec
 import pytest
-from ledger_tools import pair, shop
+from ledger_tools import WHOLE, pair, shop
 from puppet import Case, Puppet
 from stack_faults import Faults
 
@@ -28,7 +28,14 @@ def clerk(stack, model):
     """Two instances, so that one can take over from the other."""
     tools = [shop, pair, ask_user]
     return Agent(
-        "clerk", model=model, tools=tools, description="Serve.", rollback=True, min_instances=2, max_instances=2
+        "clerk",
+        model=model,
+        tools=tools,
+        routing=WHOLE,
+        description="Serve.",
+        rollback=True,
+        min_instances=2,
+        max_instances=2,
     )
 
 

@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from heptad import Retry, RunContext, ToolError, Toolset, TransientError
+from heptad import Retry, Routing, RunContext, ToolError, Toolset, TransientError
 
 QUICK = Retry(backoff_s=0.01)
 PATIENT_S = 120
@@ -38,6 +38,7 @@ async def wait_at(gate):
         await asyncio.sleep(0.02)
 
 
+WHOLE = Routing(above=None)  # or each test would wait for the router to start
 shop = Toolset("shop")
 
 

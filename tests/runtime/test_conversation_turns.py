@@ -1,7 +1,7 @@
 """The runs of one conversation go in turn and share its history."""
 
 import pytest
-from ledger_tools import shop
+from ledger_tools import WHOLE, shop
 from puppet import call, results, script, turn
 
 from heptad import Agent
@@ -52,7 +52,10 @@ def test_a_message_behind_a_staff_review_is_told_so_and_runs_after_it(case):
 
 
 def test_an_agent_may_let_messages_overtake_a_review(case, model, puppet):
-    options = {"agent": Agent("hasty", model=model, tools=[shop], overtake_reviews=True), "conversation": case.name}
+    options = {
+        "agent": Agent("hasty", model=model, tools=[shop], routing=WHOLE, overtake_reviews=True),
+        "conversation": case.name,
+    }
     ahead = case.run(call("refund", amount=1), **options)
     assert results(case.run(call("pay", label="next"), **options)) == ["paid next"]
     assert results(ahead.reviews[0].decide_sync("approve")) == ["refunded 1"]

@@ -5,7 +5,7 @@ import gc
 from collections import Counter
 
 import psutil
-from ledger_tools import shop
+from ledger_tools import WHOLE, shop
 from puppet import call, results, script, turn
 
 from heptad import Agent, Limits, Model
@@ -45,7 +45,7 @@ def test_two_thousand_runs_that_succeed_fail_and_are_cancelled_leave_nothing_in_
     settings = Settings(home=tmp_path / "home", redis_url=None, postgres_url=None, ray_address=None)
     with ModelServer(puppet.respond, record=False) as server, Session(settings, ray=False) as session:
         model = Model("puppet", base_url=server.url, max_concurrency=20)
-        agent = Agent("counted", model=model, tools=[shop], limits=Limits(max_calls=1))
+        agent = Agent("counted", model=model, tools=[shop], routing=WHOLE, limits=Limits(max_calls=1))
         before, after = session.call(_two_waves(session, agent, case, puppet))
     assert after["RunState"] == before["RunState"]
     assert all(after[kind] <= before[kind] + 100 for kind in ("Task", "Future", "Call", "Job", "handles")), after

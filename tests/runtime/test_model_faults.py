@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 from aiohttp import web
-from ledger_tools import shop
+from ledger_tools import WHOLE, shop
 from puppet import Case, call, until
 
 from heptad import Agent, Model
@@ -65,7 +65,8 @@ def server():
 def agents(stack, server):
     settings = {"base_url": server.url, "max_concurrency": POOL, "output_price": 1}
     return [
-        Agent(name, model=Model(name, **settings), tools=[shop], max_instances=1) for name in ("demands", "rejects")
+        Agent(name, model=Model(name, **settings), tools=[shop], routing=WHOLE, max_instances=1)
+        for name in ("demands", "rejects")
     ]
 
 

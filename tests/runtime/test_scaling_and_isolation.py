@@ -1,13 +1,13 @@
 """Instances follow the backlog, and hand over their runs before they stop."""
 
-from ledger_tools import shop
+from ledger_tools import WHOLE, shop
 from puppet import call, events, results, script, turn, until
 
 from heptad import Agent
 
 
 def test_instances_grow_to_their_maximum_and_drain_with_no_call_repeated(case, faults, model, puppet, clerk):
-    agent = Agent("elastic", model=model, tools=[shop], runs_per_instance=2, max_instances=3)
+    agent = Agent("elastic", model=model, tools=[shop], routing=WHOLE, runs_per_instance=2, max_instances=3)
     gates = [case.gate() for _ in range(20)]  # more than one instance takes
     turns = [turn(call("pay", label=str(number)), gate=gate) for number, gate in enumerate(gates)]
     runs = [case.start(each, agent=agent) for each in turns]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from heptad.core import constraints, planning
+from heptad.core import constraints, planning, routing
 from heptad.core.conditions import holds
 from heptad.core.decisions import reflection, role
 from heptad.core.decisions.stop import budget_left
@@ -53,6 +53,8 @@ def _start(state: RunState, rules: Rules, step: Step, its_turn: bool, now: int) 
         return
     elif contract.served_by == "person":
         yield ask_person(state, rules, step, "input", str(step.arguments["question"]), now)
+    elif contract.served_by == "search":
+        yield Settled(now, step.id, Outcome(routing.search(state, rules, step)), "searched")
     elif contract.served_by == "agent":
         yield _spawn(state, rules, step, now)
     else:

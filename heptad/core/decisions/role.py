@@ -15,7 +15,7 @@ from heptad.core.values import Failure
 
 def refusal(state: RunState, rules: Rules, step: Step) -> Failure | None:
     role = rules.definition.role
-    if role is None or not step.is_action or rules.contracts[step.via].served_by == "pager":
+    if role is None or not step.is_action or rules.contracts[step.via].served_by in ("pager", "search"):
         return None
     at = role.locate(state.standing).state
     if role.allows(at, step.plan.tool) and not role.forbids(at, step.via):

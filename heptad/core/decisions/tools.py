@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 
 from heptad.core.events import Event, Planned, Settled
+from heptad.core.routing import on_offer
+from heptad.core.routing_tools import FIND
 from heptad.core.rules import PAGER, Rules, as_function
 from heptad.core.state import RunState
 from heptad.core.transcript import parse_arguments
@@ -16,10 +18,10 @@ _MAX_NAMES_LISTED = 40
 
 
 def offer(state: RunState, rules: Rules) -> list[Json]:
-    tools = list(rules.offered.values())
-    if role := rules.definition.role:
-        at = role.locate(state.standing).state
-        tools = [tool for name, tool in rules.offered.items() if role.allows(at, name)]
+    if rules.routes or rules.definition.role:
+        tools = [rules.offered.get(name) or as_function(rules.contracts[name]) for name in on_offer(state, rules)]
+    else:
+        tools = list(rules.offered.values())
     return [*tools, as_function(PAGER)] if state.truncated else tools
 
 
@@ -73,7 +75,11 @@ def _refusal(
 ) -> Failure | None:
     if finish in CUT_OFF:
         return refused("malformed_arguments", f"The reply was cut off ({finish}), so no call was run. Be briefer.")
-    if name not in rules.offered and not (name == PAGER.name and state.truncated):
+    if (
+        name not in rules.offered
+        and not (name == PAGER.name and state.truncated)
+        and not (name == FIND and rules.routes)
+    ):
         names = ", ".join(tool["function"]["name"] for tool in offer(state, rules)[:_MAX_NAMES_LISTED]) or "none"
         return refused("unknown_tool", f"There is no tool named {name[:100]!r}. The tools are: {names}.")
     if arguments is None:

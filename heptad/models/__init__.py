@@ -1,0 +1,1 @@
+"""The learned models: features, training, scoring and the registry."""

@@ -1,0 +1,1 @@
+"""Ranks tools for the state of a conversation."""

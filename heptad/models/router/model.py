@@ -1,0 +1,142 @@
+"""The router: a score from the tools' own words, plus what LightGBM has learned to add to it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import lightgbm
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from heptad.core.situation import Situation
+from heptad.llm.embeddings import embedder
+from heptad.models.arrays import Flags, Floats, Ints
+from heptad.models.bundle import Bundle, pack, unpack
+from heptad.models.examples import Decision
+from heptad.models.router.catalogue import Catalogue, ToolText
+from heptad.models.router.features import FEATURES, Query, Shortlist, read_query, shortlist
+from heptad.models.router.postings import Postings
+from heptad.models.router.usage import Usage
+
+PRIOR_WEIGHT = 2.0
+_EMBEDDED_CHARACTERS = 600
+
+
+class Case(NamedTuple):
+    """A decision, read once."""
+
+    catalogue: Catalogue
+    query: Query
+    permitted: Flags | None
+    meaning: Floats | None
+
+
+class Experience:
+    """What past decisions say of tools, by name, so that it serves any catalogue."""
+
+    def __init__(self, names: Sequence[str], usage: Usage, meanings: Floats | None) -> None:
+        self.names, self.usage, self.meanings = names, usage, meanings
+        self._columns: WeakKeyDictionary[Catalogue, Ints] = WeakKeyDictionary()
+
+    def recall(self, case: Case) -> Floats:
+        """Rows: the usage scores, the counts, and the cosine to past requests. What is not known is NaN."""
+        if (columns := self._columns.get(case.catalogue)) is None:
+            index = {name: at for at, name in enumerate(self.names)}
+            columns = self._columns[case.catalogue] = np.array([index.get(name, -1) for name in case.catalogue.names])
+        known = np.full((5, len(self.names) + 1), np.nan)
+        known[:3, :-1] = self.usage.scores(case.query.cues)
+        if self.meanings is not None and case.meaning is not None:
+            known[4, :-1] = self.meanings @ case.meaning
+        known[:, :-1] += self.usage.unused
+        known[3, :-1] = self.usage.counts
+        return known.take(columns, axis=1)
+
+
+class Router:
+    """With no arguments it is untrained, and works from descriptions."""
+
+    def __init__(self, embeddings: str | None = None) -> None:
+        self.embeddings = embeddings
+        self.trees: lightgbm.Booster | None = None
+        self.experience: Experience | None = None
+        self.tools: Sequence[ToolText] = ()  # those it was trained with
+        self.seen: NDArray[np.uint64] = np.zeros(0, np.uint64)
+        self._meanings: WeakKeyDictionary[Catalogue, Floats] = WeakKeyDictionary()
+
+    @classmethod
+    def load(cls, data: bytes, name: str) -> "Router":
+        settings, trees, arrays = unpack("router", FEATURES, data, name)
+        router = cls(settings["embeddings"])
+        router.trees, router.seen = lightgbm.Booster(model_str=trees.decode()), arrays["seen"]
+        router.tools = msgspec.convert(settings["tools"], list[ToolText])
+        words, history = (Postings(*(arrays[f"{t}_{part}"] for part in Postings._fields)) for t in ("words", "history"))
+        usage = Usage(arrays["counts"], words, history)
+        router.experience = Experience([tool.name for tool in router.tools], usage, arrays.get("meanings"))
+        return router
+
+    def dump(self) -> bytes:
+        assert self.trees and self.experience
+        usage, meanings = self.experience.usage, self.experience.meanings
+        arrays = {"seen": self.seen, "counts": usage.counts} | ({} if meanings is None else {"meanings": meanings})
+        for name, table in (("words", usage.words), ("history", usage.history)):
+            arrays |= {f"{name}_{part}": array for part, array in table._asdict().items()}
+        settings = {"embeddings": self.embeddings, "tools": self.tools}
+        return pack("router", FEATURES, Bundle(settings, self.trees.model_to_string().encode(), arrays))
+
+    def rank(self, decisions: Sequence[Decision], count: int) -> list[list[str]]:
+        """The best tools for each, best first."""
+        cases = self.read(decisions)
+        past = self.experience
+        lists = [self.shortlist(case, past.recall(case) if past else None, count) for case in cases]
+        return [
+            [case.catalogue.names[tool] for tool in tools[:count].tolist()]
+            for case, tools in zip(cases, ordered(self.trees, lists), strict=True)
+        ]
+
+    def read(self, decisions: Sequence[Decision]) -> list[Case]:
+        meanings = self._embed([_asked(each.situation) for each in decisions]) if self.embeddings else None
+        return [
+            Case(
+                each.catalogue,
+                read_query(each.situation),
+                None if each.permitted is None else each.catalogue.flags(each.permitted),
+                None if meanings is None else meanings[at],
+            )
+            for at, each in enumerate(decisions)
+        ]
+
+    def shortlist(self, case: Case, recalled: Floats | None, at_least: int = 0) -> Shortlist:
+        meanings = None
+        if case.meaning is not None:
+            past = np.full(case.catalogue.size, np.nan) if recalled is None else recalled[4]
+            meanings = np.array([self.meanings_of(case.catalogue) @ case.meaning, past])
+        learned = None if recalled is None else recalled[:4]
+        return shortlist(case.catalogue, case.query, case.permitted, learned, meanings, at_least)
+
+    def meanings_of(self, catalogue: Catalogue) -> Floats:
+        """Slow the first time."""
+        if catalogue not in self._meanings:
+            self._meanings[catalogue] = self._embed([f"{tool.name}: {tool.description}" for tool in catalogue.tools])
+        return self._meanings[catalogue]
+
+    def _embed(self, texts: Sequence[str]) -> Floats:
+        assert self.embeddings
+        return embedder(self.embeddings).embed([text[:_EMBEDDED_CHARACTERS] for text in texts])
+
+
+def ordered(trees: lightgbm.Booster | None, lists: Sequence[Shortlist]) -> list[Ints]:
+    """The trees score a whole batch in one call."""
+    rows = np.concatenate([each.rows for each in lists])
+    scores = PRIOR_WEIGHT * rows[:, 0]
+    if trees and len(rows):
+        scores = scores + trees.predict(rows, raw_score=True, num_threads=1)
+    orders, start = [], 0
+    for each in lists:
+        orders.append(each.tools[np.argsort(-scores[start : start + len(each.tools)], kind="stable")])
+        start += len(each.tools)
+    return orders
+
+
+def _asked(situation: Situation) -> str:
+    return f"{situation.request} {situation.unserved}".strip()

@@ -1,0 +1,1 @@
+"""Estimates whether going on with a run is futile."""

@@ -1,0 +1,118 @@
+"""From replayed conversations to live runs, on the real stack: train as a Ray job, promote, serve and roll back."""
+
+import json
+import time
+from datetime import UTC, datetime
+
+import pytest
+from learned_data import heptad, recordings, toolset, write, write_tools
+
+from heptad import Agent, FunctionModel, Termination
+from heptad.errors import BadRequest, Conflict
+from heptad.models.archived import Selection, archived_decisions, archived_runs
+from heptad.models.evaluation import Trained
+from heptad.models.kinds import TrainingOptions, train
+from heptad.models.registry import add_version, evaluation_of, model_file
+from heptad.runtime.feedback import Feedback, give_feedback
+from heptad.runtime.learned_models import list_versions, promote, roll_back
+from heptad.testing import call
+
+AGENT = "office"
+OURS = Selection(tenant="default", agent=AGENT)
+
+
+async def clerk(prompt, _):
+    """Says what it was offered; or searches and then calls; or looks seven times for what does not exist."""
+    request = next(message["content"] for message in reversed(prompt.messages) if message["role"] == "user")
+    step = sum(message["role"] == "tool" for message in prompt.messages)
+    if "case" in request:
+        return call("get_invoice", id=1000 + step) if step < 7 else "I gave up."
+    if "search" in request and step < 2:
+        return [call("find_tools", query="print_lesson"), call("print_lesson", id=1)][step]
+    return json.dumps([tool["function"]["name"] for tool in prompt.tools])
+
+
+@pytest.fixture(scope="module")
+def office(stack, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("office")
+    write_tools(folder / "tools.json")
+    heptad("replay", write(folder / "runs.jsonl", recordings(120)), "--agent", AGENT)
+    model, termination = FunctionModel(clerk), Termination(exempt=0)
+    return Agent(AGENT, model=model, tools=[toolset()], termination=termination, max_instances=1)
+
+
+def in_service(stack):
+    return {each.kind: each.version for each in stack.call(list_versions(stack.store, "default")) if each.in_service}
+
+
+def test_models_are_trained_promoted_used_and_rolled_back_with_no_restart(stack, office):
+    def behaviour():
+        asked, lost = office.start_sync("Please cancel the huddle."), office.start_sync("Get the chit for case 9-9.")
+        return json.loads(asked.wait_sync().output)[1] == "cancel_meeting", lost.wait_sync().stop.reason
+
+    assert behaviour() == (False, "completed")
+    retrained = heptad("models", "retrain", "--agent", AGENT)
+    assert retrained.stderr.count("Starting Ray job") == 2
+    assert in_service(stack) == {"router": 1, "termination": 1}, retrained.stdout
+    assert behaviour() == (True, "futile")
+
+    refused = heptad("train", "termination", "--agent", "nobody", "--promote", code=1)
+    assert "Too little data" in refused.stderr and "known outcome" in refused.stderr
+    assert in_service(stack) == {"router": 1, "termination": 1}
+
+    assert "No router model is in service" in heptad("models", "rollback", "router", "--agent", AGENT).stdout
+    assert stack.call(roll_back(stack.store, "default", "termination", AGENT, "a test")) is None
+    assert behaviour() == (False, "completed")
+
+
+def test_only_a_sound_and_better_version_replaces_the_one_in_service(stack, office):
+    store, runs = stack.store, stack.call(archived_runs(stack.store, OURS))
+    good = train("termination", runs, None, TrainingOptions(), lambda _: None)
+    no_better = train("termination", runs, good.model, TrainingOptions(), lambda _: None)
+
+    def add(trained, rival):
+        return stack.call(add_version(store, "acme", "*", trained, rival, "a test"))
+
+    def serving():
+        return [each.version for each in stack.call(list_versions(store, "acme")) if each.in_service]
+
+    assert (add(good, None), add(good, None)) == (1, 1)
+    stack.call(promote(store, "acme", "termination", 1, "a test"))
+    rotten = add(good, 9)
+    stack.call(store.archive.query("UPDATE heptad.models SET model = 'x' WHERE tenant = 'acme' AND version = 2"))
+    for version, message in (
+        (rotten, "damaged in PostgreSQL"),
+        (add(Trained(good.model[:-9], good.evaluation), 1), "is damaged, or is not a model"),
+        (add(Trained(no_better.model + b" ", no_better.evaluation), 1), "new to the model in service"),
+        (add(good, 7), "not compared with version 1"),
+    ):
+        with pytest.raises((Conflict, BadRequest), match=message):
+            stack.call(promote(store, "acme", "termination", version, "a test"))
+    assert serving() == [1]
+
+    better = add(good, 1)
+    stack.call(promote(store, "acme", "termination", better, "a test"))
+    assert serving() == [better]
+    assert stack.call(model_file(store, "acme", "termination", better)) == good.model
+    assert stack.call(evaluation_of(store, "acme", "termination", better)) == good.evaluation
+    assert [stack.call(roll_back(store, "acme", "termination", "*", "a test")) for _ in range(2)] == [1, None]
+    with pytest.raises(Conflict, match="nothing to roll back"):
+        stack.call(roll_back(store, "acme", "termination", "*", "a test"))
+
+
+def test_training_takes_labelled_runs_as_they_were_seen_and_no_load_tests(stack, office):
+    since = Selection(tenant="default", agent=AGENT, since=datetime.now(UTC))
+    first = office.run_sync("Copy the photo", conversation="c")
+    taught = office.run_sync("search", conversation="c")
+    runs = [first, taught, office.run_sync("search", task="loadtest"), office.run_sync("search")]
+    for run in runs[1:3]:
+        stack.call(give_feedback(stack.runs, "default", run.id, Feedback(success=True), "a test"))
+    sql = "SELECT count(*) FROM heptad.runs WHERE id = ANY(%s)"
+    while stack.call(stack.store.archive.query(sql, [[run.id for run in runs]])) != [(4,)]:
+        time.sleep(0.1)
+
+    assert [run.id for run in stack.call(archived_runs(stack.store, since))] == [taught.id]
+    [decision] = stack.call(archived_decisions(stack.store, since))
+    assert decision.gold == ("print_lesson",) and "print_lesson" not in decision.offered
+    situation = decision.situation
+    assert (situation.request, situation.unserved, situation.calls) == ("search", "Copy the photo", ())

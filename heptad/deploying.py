@@ -98,6 +98,7 @@ class Deployer:
                 children,
                 keys,
                 agent.scaling,
+                self._settings.debug,
                 _HEPTAD_VERSION,
             )
         )[:12]
@@ -119,6 +120,7 @@ class Deployer:
             children=children,
             model_keys=keys,
             environment=str(self._settings.home / "environments" / f"{name}.json"),
+            debug=self._settings.debug,
         )
         if name not in self._agents:
             Path(deployment.environment).parent.mkdir(mode=0o700, exist_ok=True)

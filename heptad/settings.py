@@ -1,20 +1,21 @@
 """Where Heptad's servers are and how its runtime behaves: the environment first, then `heptad.yaml`."""
 
+import os
 from pathlib import Path
 
-import yaml
 from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, ValidationError, field_validator
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, YamlConfigSettingsSource
+from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from heptad.errors import DefinitionError
+
+_FILE = Path("heptad.yaml")
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="HEPTAD_",
         env_ignore_empty=True,
-        yaml_file="heptad.yaml",
-        yaml_file_encoding="utf-8-sig",
+        allow_inf_nan=False,
         frozen=True,
         populate_by_name=True,
     )
@@ -40,6 +41,7 @@ class Settings(BaseSettings):
     drain_s: PositiveFloat = 30.0
     max_queued_runs: PositiveInt = 100_000
     service_replicas: PositiveInt = 1  # of the memory, router and terminator actors
+    debug: bool = False
 
     @property
     def blobs(self) -> str:
@@ -60,17 +62,28 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return init_settings, env_settings, YamlConfigSettingsSource(settings_cls)
+        return init_settings, env_settings, InitSettingsSource(settings_cls, _written())
 
 
 def load_settings() -> Settings:
     try:
         return Settings()
     except ValidationError as error:
-        faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-        known = ", ".join(Settings.model_fields)
-        raise DefinitionError(
-            f"Mend heptad.yaml or the HEPTAD_* variables ({faults}). Settings are: {known}."
-        ) from None
-    except (yaml.YAMLError, ValueError, TypeError) as error:
-        raise DefinitionError(f"heptad.yaml must hold `name: value` lines of YAML: {error}") from None
+        fault = error.errors()[0]
+    name = str(fault["loc"][0])
+    if os.environ.get(variable := f"HEPTAD_{name.upper()}") or name not in _written():
+        raise DefinitionError(f"Mend the variable {variable}. {fault['msg']}.")
+    from heptad.yaml_files import document
+
+    unknown = f"There is no such setting. They are: {', '.join(Settings.model_fields)}"
+    cause = unknown if fault["type"] == "extra_forbidden" else fault["msg"]
+    raise document(_FILE).find(f".{name}").mistake(f"{name}: {cause}.")
+
+
+def _written() -> dict[str, str]:
+    """As text, like variables, so that both are read by the same rules."""
+    if not _FILE.exists():
+        return {}
+    from heptad.yaml_files import read_yaml
+
+    return {name: value for name, value in read_yaml(_FILE, dict[str, str | None]).items() if value}

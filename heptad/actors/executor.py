@@ -11,6 +11,7 @@ from typing import Any, TextIO
 from heptad.actors.base import Actor, Health, Site
 from heptad.core.values import Failure
 from heptad.runtime import code
+from heptad.runtime.debugging import with_allocations
 from heptad.runtime.exchange import Answer, Desk, OnAnswer, Request
 from heptad.runtime.executor import Executor
 from heptad.runtime.masking import hide_environment, mask
@@ -48,7 +49,8 @@ class ToolExecutor(Actor):
             message = f"Its code cannot be loaded: {type(error).__name__}: {error}"[:1000]
             self._desk.set_result(Desk(_refuse_with(Failure("fault", "load_failed", message, unapplied=True))))
         else:
-            self._desk.set_result(Desk(self._executor.start))
+            start = self._executor.start
+            self._desk.set_result(Desk(with_allocations(start) if deployment.debug else start))
             await self._executor.keep_lease()
 
     def _echoed(self, stream: TextIO) -> Any:

@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager, ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import msgspec
 import typer
 
 from heptad.cli._shared import (
@@ -46,6 +47,7 @@ def command(
     duration: Annotated[float, typer.Option(help="Seconds for which runs are started.")] = 10,
     timeout: Annotated[float, typer.Option(help="Seconds after which a run counts as an error.")] = 60,
     plot: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="In SVG.")] = Path("loadtest.svg"),
+    job: Annotated[bool, typer.Option("--job", help="Generate an app's load from a Ray job.")] = False,
     agent: AgentName = None,
     user: User = None,
     context: Context = None,
@@ -70,6 +72,8 @@ def command(
     stubbed = target is None or any((stub, calls, stub_latency, stub_port))
     if is_url and stubbed and not stub_port:
         raise BadRequest("A served app keeps its own model. Point it at a port of this machine, and give --stub-port.")
+    if is_url and job:
+        raise BadRequest("--job takes an app, and not a URL.")
     with ExitStack() as held:
         server = loadtest_stub.stub_model(
             calls or ([] if target else loadtest_stub.SAMPLE_CALLS), stub_latency, stub_port
@@ -84,9 +88,8 @@ def command(
             from heptad.cli._requests import context_for
 
             chosen = _agent(target, agent, stub_url, [name for name, _ in calls])
-            summary = _against_app(
-                chosen, tenant, load, _requests(chosen.name, texts, user, context_for(chosen, context))
-            )
+            requests = _requests(chosen.name, texts, user, context_for(chosen, context))
+            summary = _against_app(chosen, tenant, load, requests, job)
     (print_json if as_json else _show)(summary)
     try:
         plot.write_text(loadtest.plot(summary), encoding="utf-8")
@@ -118,16 +121,23 @@ def _requests(agent: str | None, texts: list[str] | None, user: str | None, cont
     ]
 
 
-def _against_app(agent: "Agent", tenant: str, load: "Load", requests: "list[RunRequest]") -> "Summary":
-    from heptad.pipelines.loadtest_targets import on_store
+def _against_app(agent: "Agent", tenant: str, load: "Load", requests: "list[RunRequest]", job: bool) -> "Summary":
+    from heptad.pipelines.loadtest import Summary
+    from heptad.pipelines.loadtest_targets import Order, on_store
     from heptad.runtime.deployment import Target
+    from heptad.store.jobs import run_job
 
     with connect() as session:
 
         async def deploy() -> Target:
             return await session.deployer.deploy(agent)
 
-        return _measure(session, on_store(session.runs, tenant, session.call(deploy()), requests), load)
+        target = session.call(deploy())
+        if not job:
+            return _measure(session, on_store(session.runs, tenant, target, requests), load)
+        order = msgspec.to_builtins(Order(tenant, target, requests, load, session.settings.max_queued_runs))
+        running = run_job(session.store, "heptad.pipelines.loadtest_targets:loadtest", order, tell)
+        return msgspec.convert(session.call(running), Summary)
 
 
 def _against_url(url: str, load: "Load", requests: "list[RunRequest]") -> "Summary":

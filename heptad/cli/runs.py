@@ -4,7 +4,6 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 import typer
 
 from heptad.cli._shared import (
@@ -28,7 +27,6 @@ command = typer.Typer(help="Look into runs, and act on them. Alone, it lists the
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")]
 Status = StrEnum("Status", "queued running waiting succeeded failed cancelled")
 Verdict = StrEnum("Verdict", "good bad")
-_MOST_SHOWN = 200  # characters of one value, outside JSON
 
 
 @command.command("list")
@@ -66,6 +64,7 @@ def show(run: RunId, as_json: AsJson = False, tenant: Tenant = "default") -> Non
     from heptad.cli._desk import open_desk
     from heptad.cli._watch import output_text, question_of, usage_text
     from heptad.core.explain import as_call
+    from heptad.core.state_diff import short_json
 
     with open_desk(tenant) as desk:
         view = desk.get(run)
@@ -75,7 +74,8 @@ def show(run: RunId, as_json: AsJson = False, tenant: Tenant = "default") -> Non
         request, report = desk.events(run)[0], view.stop and desk.report(run)
     checks, stop, efficiency = view.checks, view.stop, report.tool_efficiency if report else None
     done = [
-        f"{as_call(step.tool, step.arguments)}: {'uncertain' if step.uncertain else step.error or _short(step.result)}"
+        f"{as_call(step.tool, step.arguments)}: "
+        + ("uncertain" if step.uncertain else step.error or short_json(step.result))
         for step in view.partial
     ]
     print_fields(
@@ -156,6 +156,7 @@ def cancel(
 def replay(run: RunId, as_json: AsJson = False, tenant: Tenant = "default") -> None:
     """Fold a run's journal again, and show what each event changed in its state. Nothing is called."""
     from heptad.cli._desk import shown_replay
+    from heptad.core.state_diff import Change, as_line
 
     for event, changes in shown_replay(tenant, run):
         if as_json:
@@ -163,9 +164,7 @@ def replay(run: RunId, as_json: AsJson = False, tenant: Tenant = "default") -> N
             continue
         print(f"{event['position']:4}  {event['type']}")
         for change in changes:
-            sides = [_short(side) for side in (change["before"], change["after"]) if side is not None]
-            sign = "+" if change["before"] is None else "-" if change["after"] is None else "~"
-            print(plain(f"        {sign} {change['field']}: {' → '.join(sides)}"))
+            print(plain(f"        {as_line(Change(**change))}"))
 
 
 @command.command()
@@ -245,8 +244,3 @@ def feedback(
     with open_desk(tenant) as desk:
         desk.feedback(run, from_python(Feedback, success=outcome.value == "good", note=note))
     tell(f"Recorded for run {run}: {outcome.value}.")
-
-
-def _short(value: object) -> str:
-    text = msgspec.json.encode(value).decode()
-    return text if len(text) <= _MOST_SHOWN else f"{text[:_MOST_SHOWN]}…"

@@ -11,6 +11,8 @@ from heptad.core.preview import masked
 from heptad.core.state import RunState
 from heptad.core.values import Json
 
+_MOST_SHOWN = 200  # characters of one value
+
 
 class Change(NamedTuple):
     field: str
@@ -23,12 +25,28 @@ def replay(journal: Sequence[e.Event]) -> Iterator[list[Change]]:
     state = fold(journal[:1])
     yield _changes({}, _snapshot(state, ()))
     for event in journal[1:]:
-        # Only these steps can change, and leaving out the rest keeps a long run's replay linear.
-        steps = {state.version, getattr(event, "step", 0), *(step.id for step in state.open_steps)}
-        steps |= {step.id for step in state.doubts.values()}
-        before = _snapshot(state, steps)
-        apply(state, event)
-        yield _changes(before, _snapshot(state, steps))
+        yield advance(state, event)
+
+
+def advance(state: RunState, event: e.Event) -> list[Change]:
+    """Applies the event."""
+    # Only these steps can change, and leaving out the rest keeps a long run's replay linear.
+    steps = {state.version, getattr(event, "step", 0), *(step.id for step in state.open_steps)}
+    steps |= {step.id for step in state.doubts.values()}
+    before = _snapshot(state, steps)
+    apply(state, event)
+    return _changes(before, _snapshot(state, steps))
+
+
+def as_line(change: Change) -> str:
+    sign = "+" if change.before is None else "-" if change.after is None else "~"
+    sides = (short_json(side) for side in (change.before, change.after) if side is not None)
+    return f"{sign} {change.field}: {' → '.join(sides)}"
+
+
+def short_json(value: object) -> str:
+    text = msgspec.json.encode(value).decode()
+    return text if len(text) <= _MOST_SHOWN else f"{text[:_MOST_SHOWN]}…"
 
 
 def _changes(before: Json, after: Json) -> list[Change]:

@@ -15,11 +15,20 @@ from heptad.runtime.admission import new_id
 from heptad.runtime.deployment import Target
 from heptad.runtime.requests import RunRequest
 from heptad.runtime.runs import Runs
+from heptad.store.store import Store
 
 TASK = "loadtest"  # training and the trial of handlers leave such runs out
 _NEEDS_A_PERSON = "waits_for_a_person"
 _WARM_UP_S = 120
 _MISTAKES = (400, 401, 403, 404, 405, 413, 422)  # no run will fare better
+
+
+class Order(msgspec.Struct, frozen=True):
+    tenant: str
+    target: Target
+    requests: list[RunRequest]
+    load: Load
+    max_queued_runs: int
 
 
 class _Answer(msgspec.Struct):
@@ -39,6 +48,17 @@ async def warm_up_and_generate(
     except TimeoutError:
         raise Unavailable(f"A single run took over {_WARM_UP_S} s. `heptad runs` shows how far it got.") from None
     return await generate(send, load, progress, stop)
+
+
+async def loadtest(store: Store, progress: Callable[[str], None], **arguments: object) -> Summary:
+    """As a Ray job. Its arguments are the fields of `Order`."""
+    order = msgspec.convert(arguments, Order)
+    runs = Runs(store, order.max_queued_runs)
+    try:
+        async with on_store(runs, order.tenant, order.target, order.requests) as send:
+            return await warm_up_and_generate(send, order.load, progress)
+    finally:
+        runs.close()
 
 
 @asynccontextmanager

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from heptad.core.step import wake_at
 from heptad.core.stops import stop
 from heptad.mailbox import spawn
 from heptad.runtime.calling import Caller, LiveRun
+from heptad.runtime.debugging import Narrated
 from heptad.runtime.deployment import Deployment
 from heptad.runtime.dispatch import Locate
 from heptad.runtime.ownership import Ownership
@@ -51,6 +53,7 @@ class Host:
         self._one_claim = asyncio.Lock()
         self._draining = False
         self._on_trial = pool != deployment.target.pool
+        self._own: Callable[..., Ownership] = partial(Narrated, self._say) if deployment.debug else Ownership
         self.claimed = 0
 
     @property
@@ -132,7 +135,7 @@ class Host:
             return
         if self._tokens.get(key) != token:
             return
-        run = self._runs[key] = LiveRun(Ownership(state, rules, token, conversation or None, mail_read), partition)
+        run = self._runs[key] = LiveRun(self._own(state, rules, token, conversation or None, mail_read), partition)
         self._guarded(run, partial(self._start, run, deaths, mail, config))
         self._scheduler.wake(run)
 
@@ -235,6 +238,10 @@ class Host:
                     self._scheduler.wake(run)
                 for dispatch in list(run.dispatches.values()):
                     dispatch.give_up_if_overdue(clock)
+
+    def _say(self, text: str) -> None:
+        channel = f"output:{self._deployment.target.deployment}"
+        self._store.partitions[0].post({"op": "say", "channel": channel, "text": text})
 
     def _guarded(self, run: LiveRun, work: partial[None]) -> None:
         try:

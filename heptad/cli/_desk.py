@@ -6,80 +6,83 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from heptad.cli._shared import connect
+from heptad.cli._shared import connect, tell
+from heptad.connection import Connection
 from heptad.core.events import Review
+from heptad.core.tenancy import FIRST_TENANT
 from heptad.core.values import Json
 from heptad.core.view import RunView, shown_events
-from heptad.runtime import forks
-from heptad.runtime.deployment import Target
-from heptad.runtime.feedback import Feedback, Report, give_feedback, run_report
+from heptad.runtime.feedback import Feedback, Report
 from heptad.runtime.requests import Decision, ForkRequest, RunRequest
-from heptad.session import Session, local_user
+from heptad.session import open_connection
+from heptad.settings import load_settings
 
 if TYPE_CHECKING:
     from heptad.agent import Agent
 
 
 class Desk:
-    def __init__(self, session: Session, tenant: str) -> None:
-        self._session, self._runs, self._tenant = session, session.runs, tenant
+    def __init__(self, connection: Connection, tenant: str) -> None:
+        self._tenant = None if tenant == FIRST_TENANT else tenant  # over HTTP, None is the key's
+        self._connection, self._call, self._operations = (
+            connection,
+            connection.call,
+            connection.operations(self._tenant),
+        )
 
     def submit(self, agent: "Agent", request: RunRequest, run: str | None = None) -> RunView:
-        target = self._session.call(self._deploy(agent))
-        return self._session.call(self._runs.submit(self._tenant, target, request, run))
+        return self._call(self._connection.admit(agent, msgspec.structs.replace(request, tenant=self._tenant), run))
 
     def fork(self, agent: "Agent", run: str, request: ForkRequest) -> RunView:
-        target = self._session.call(self._deploy(agent))
-        return self._session.call(forks.fork(self._runs, self._tenant, run, target, request))
-
-    async def _deploy(self, agent: "Agent") -> Target:
-        return await self._session.deployer.deploy(agent)
+        return self._call(self._connection.admit_fork(agent, self._tenant, run, request))
 
     def get(self, run: str) -> RunView:
-        return self._session.call(self._runs.get(self._tenant, run))
+        return self._call(self._operations.get(run))
 
     def latest(self, most: int, status: str | None, agent: str | None) -> list[RunView]:
-        return self._session.call(self._runs.latest(self._tenant, most, status, agent))
+        return self._call(self._operations.latest(most, status, agent))
 
     def events(self, run: str) -> list[Json]:
-        return shown_events(self._session.call(self._runs.journal(self._tenant, run)))
+        return self._call(self._operations.journal(run))
 
     def follow(self, run: str, after: int) -> Iterator[Json]:
         """Until the run ends, or waits for a person."""
-        return self._session.iterate(self._runs.events(self._tenant, run, after, until_waiting=True))
+        return self._connection.iterate(self._operations.events(run, after, until_waiting=True))
 
     def cancel(self, run: str, force: bool = False, wait: bool = False) -> RunView:
-        return self._session.call(self._runs.cancel(self._tenant, run, force, wait))
+        return self._call(self._operations.cancel(run, force, wait))
 
     def reviews(self, most: int, skip: int = 0) -> tuple[int, list[Review]]:
-        return self._session.call(self._session.reviews.open(self._tenant, most, skip))
+        page = self._call(self._operations.reviews(most, skip))
+        return page.total, page.items
 
     def review(self, review: str) -> Review:
-        return self._session.call(self._session.reviews.get(self._tenant, review))
+        return self._call(self._operations.review(review))
 
     def decide(self, review: str, decision: Decision) -> None:
-        self._session.call(self._session.reviews.decide(self._tenant, review, decision, local_user()))
+        self._call(self._operations.decide(review, decision))
 
     def feedback(self, run: str, told: Feedback) -> None:
-        self._session.call(give_feedback(self._runs, self._tenant, run, told, local_user()))
+        self._call(self._operations.feedback(run, told))
 
     def report(self, run: str) -> Report:
-        return self._session.call(run_report(self._runs, self._tenant, run))
+        return self._call(self._operations.report(run))
 
 
 @contextmanager
 def open_desk(tenant: str, ray: bool = False) -> Iterator[Desk]:
-    with connect(ray) as session:
-        yield Desk(session, tenant)
+    """On the stores, or over HTTP if HEPTAD_URL is set."""
+    with open_connection(load_settings(), ray=ray, progress=tell) as connection:
+        yield Desk(connection, tenant)
 
 
 def shown_replay(tenant: str, run: str) -> Iterator[tuple[Json, list[Json]]]:
     from heptad.core.state_diff import replay
 
     with connect(ray=False) as session:
-        journal = session.call(session.runs.journal(tenant, run))
+        journal, redactor = session.call(session.runs.journal(tenant, run)), session.call(session.runs.redactor())
     for event, changes in zip(shown_events(journal), replay(journal), strict=True):
-        yield event, [change._asdict() for change in changes]
+        yield event, [redactor.value(change._asdict()) for change in changes]
 
 
 def prompt_of(tenant: str, run: str, turn: int | None, at: int | None) -> Json:

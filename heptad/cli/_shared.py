@@ -14,9 +14,16 @@ from heptad.errors import BadRequest
 if TYPE_CHECKING:
     from heptad.session import Session
 
+
+def _checked_tenant(name: str) -> str:
+    from heptad.core.tenancy import check_tenant
+
+    return check_tenant(name)
+
+
 App = Annotated[str, typer.Argument(metavar="APP", help="A .py or .yaml file, or a module, that defines agents.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Tenant = Annotated[str, typer.Option(help="Whose data to use.")]
+Tenant = Annotated[str, typer.Option(help="Whose data to use.", callback=_checked_tenant)]
 AgentName = Annotated[str | None, typer.Option("--agent", help="Which of the app's agents, if it has several.")]
 User = Annotated[str | None, typer.Option(help="The end user. It scopes conversations, memory and caches.")]
 Context = Annotated[
@@ -32,7 +39,9 @@ def connect(ray: bool = True) -> "Session":
     from heptad.session import Session
     from heptad.settings import load_settings
 
-    return Session(load_settings(), ray=ray, progress=tell)
+    if (settings := load_settings()).url:
+        raise BadRequest("This needs Heptad's own Redis and PostgreSQL, and cannot go over HTTP. Unset HEPTAD_URL.")
+    return Session(settings, ray=ray, progress=tell)
 
 
 def plain(text: object) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from heptad.cli._shared import App, connect, tell
+from heptad.cli._shared import App, tell
 from heptad.errors import HeptadError
 
 if TYPE_CHECKING:
@@ -42,9 +42,11 @@ def command(
 def serving(agents: "Sequence[Agent]", host: str, port: int) -> "Iterator[tuple[Session, Service]]":
     """SIGTERM or Ctrl-C in the block drains, and ends the command."""
     from heptad.serving import Service
+    from heptad.session import Session
+    from heptad.settings import load_settings
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), connect() as session:
+    with suppress(KeyboardInterrupt), Session(load_settings(), progress=tell) as session:  # whatever HEPTAD_URL says
         service = Service(session, host, port)
         session.call(service.offer(agents))
         try:

@@ -7,6 +7,8 @@ import sys
 from functools import cached_property
 from typing import Any
 
+import ray
+
 from heptad.actors.base import Site
 from heptad.store.jobs import Ending, end_job
 from heptad.store.store import Store
@@ -40,7 +42,7 @@ class Submitter:
     def _client(self) -> Any:
         from ray.job_submission import JobSubmissionClient
 
-        return JobSubmissionClient()
+        return JobSubmissionClient(ray.get_runtime_context().gcs_address)  # this machine may have other clusters
 
     def _tend(self, job: str) -> str | None:
         """Why the job will never report, if it will not."""

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, ValidationError, field_validator
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
@@ -9,6 +10,7 @@ from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSett
 from heptad.errors import DefinitionError
 
 _FILE = Path("heptad.yaml")
+_Text: Any = str | None
 
 
 class Settings(BaseSettings):
@@ -84,6 +86,8 @@ def _written() -> dict[str, str]:
     """As text, like variables, so that both are read by the same rules."""
     if not _FILE.exists():
         return {}
-    from heptad.yaml_files import read_yaml
+    from heptad.yaml_files import document
 
-    return {name: value for name, value in read_yaml(_FILE, dict[str, str | None]).items() if value}
+    if not isinstance((root := document(_FILE)).value, dict):
+        raise root.mistake("settings are `name: value` lines.")
+    return {name: text for name, node in root.value.items() if (text := node.read(_Text))}

@@ -60,13 +60,13 @@ async def leak() -> int:
 
 async def respond(prompt, ctx):
     last = prompt.messages[-1]
-    name, _, arguments = last["content"].partition(" ")
+    name, _, arguments = last["content"].splitlines()[0].partition(" ")
+    if any(message["content"] == "stammer" for message in prompt.messages):
+        return call("no_such_tool")
     if last["role"] == "tool":
         return f"Result: {last['content']}"
     if name in [tool["function"]["name"] for tool in prompt.tools]:
         return call(name, arguments or "{}")
-    if name == "stammer" or prompt.messages[1]["content"] == "stammer":
-        return call("no_such_tool")
     return f"Message {sum(message['role'] == 'user' for message in prompt.messages)}: {last['content']}"
 
 

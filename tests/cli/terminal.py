@@ -13,7 +13,7 @@ APP = str(Path(__file__).with_name("counter_app.py"))
 
 
 def until(condition, describe=str):
-    deadline = time.monotonic() + 150
+    deadline = time.monotonic() + 120
     while not (found := condition()):
         assert time.monotonic() < deadline, describe()
         time.sleep(0.02)

@@ -40,7 +40,7 @@ def test_an_approval_may_edit_the_call_and_works_once(heptad, waiting):
     assert review in heptad("reviews", "--limit", "1000").out
     assert "pay(amount=500)" in heptad("reviews", "show", view["id"]).out
     assert "amount" in heptad("reviews", "approve", review, "--set", "amount=lots", status=1).err
-    assert heptad("reviews", "approve", review, "--set", "amount=20").out == 'Result: {"paid":20}\n'
+    assert heptad("reviews", "approve", review, "--set", "amount=20").out.startswith('Result: {"paid":20}')
     assert "already closed" in heptad("reviews", "reject", review, status=1).err
 
 

@@ -72,7 +72,7 @@ def test_the_demo_serves_runs_of_each_kind_and_then_refunds_once_through_a_crash
 
 
 def test_cells_with_no_file_run_inside_a_loop_and_never_run_stale(stack, tmp_path):
-    kernel = f"for cell in {NOTEBOOK!r}: exec(compile(cell, '<cell>', 'exec'))"
+    kernel = f"for source in {NOTEBOOK!r}: exec(compile(source, '<cell>', 'exec'))"
     ran = subprocess.run([sys.executable, "-c", kernel], cwd=tmp_path, capture_output=True, text=True)
     assert ran.stdout.split() == ["1", "2"], ran.stderr
     assert "quoting 1" in ran.stderr and "quoting 2" in ran.stderr

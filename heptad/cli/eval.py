@@ -2,6 +2,7 @@
 
 import typer
 
+from heptad.cli._eval_agent import eval_agent
 from heptad.cli._learning import (
     Data,
     ModelFolder,
@@ -14,7 +15,8 @@ from heptad.cli._learning import (
 )
 from heptad.cli._shared import AsJson, print_json
 
-command = typer.Typer(help="Score a model on labelled data.", no_args_is_help=True)
+command = typer.Typer(help="Score an agent on cases, or a model on labelled data.", no_args_is_help=True)
+command.command("agent")(eval_agent)
 
 
 @command.command()

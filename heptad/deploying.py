@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 import weakref
 from collections import defaultdict
@@ -15,6 +16,7 @@ from heptad.runtime.deployment import Deployment, Target
 from heptad.runtime.process import new_owner
 from heptad.settings import Settings
 from heptad.stack.layout import write_private
+from heptad.stack.ray_variables import JOB_CONFIG
 from heptad.store.store import Store, pool_of
 from heptad.tools import AnyTool
 
@@ -85,6 +87,7 @@ class Deployer:
             groups[tool.executor].append(tool)
         bundle = code.pack({name: (tools, agent.context_type) for name, tools in groups.items()})
         environment = code.app_environment()
+        runtime_env = json.loads(os.environ.get(JOB_CONFIG, "{}")).get("runtime_env", {})
         app = app_name(agent, self._settings)
         definition = await self._store.add_definition(agent.definition)
         children = {name: self._targets[child] for name, child in agent.parts.children.items()}
@@ -95,6 +98,7 @@ class Deployer:
                 definition,
                 bundle,
                 ascii(sorted(environment.items())),
+                runtime_env,
                 children,
                 keys,
                 agent.scaling,
@@ -121,6 +125,7 @@ class Deployer:
             model_keys=keys,
             environment=str(self._settings.home / "environments" / f"{name}.json"),
             debug=self._settings.debug,
+            runtime_env=runtime_env,
         )
         if name not in self._agents:
             Path(deployment.environment).parent.mkdir(mode=0o700, exist_ok=True)

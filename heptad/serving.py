@@ -16,9 +16,9 @@ from heptad.runtime.keys import hash_key, new_secret
 from heptad.session import Session
 from heptad.settings import Settings
 from heptad.stack.layout import write_private
+from heptad.store.durability import check_durable
 
 _START_PATIENCE_S = 120
-_PERSISTENCE = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
 
 
 class Service:
@@ -35,7 +35,8 @@ class Service:
         """Returns once runs can be served. Offering again swaps the agents with no gap."""
         session = self._session
         if not session.settings.allow_lossy_redis:
-            await self._check_redis()
+            for partition in session.store.partitions:
+                await check_durable(partition)
         targets = {agent.name: await session.deployer.deploy(agent) for agent in agents}
         addresses = tuple(each.address for nic in psutil.net_if_addrs().values() for each in nic)
         plan = GatewayPlan(
@@ -79,23 +80,6 @@ class Service:
     async def _check_listening(self) -> None:
         if not await self._session.store.partitions[0].call({"op": "busy", "gateway": self._name, "targets": []}):
             raise Unavailable("The gateway has not come up.")
-
-    async def _check_redis(self) -> None:
-        from redis.exceptions import ResponseError
-
-        for partition in self._session.store.partitions:
-            await partition.call({"op": "keys", "table": "layout"})  # says so plainly if Redis cannot be reached
-            try:
-                actual = await partition.redis.config_get(*_PERSISTENCE)
-                faults = [f"{name} is {actual[name]}" for name, safe in _PERSISTENCE.items() if actual[name] != safe]
-            except (ResponseError, KeyError):
-                faults = ["it does not allow CONFIG GET, so its settings are unknown"]
-            if faults:
-                wanted = ", ".join(f"{name} {value}" for name, value in _PERSISTENCE.items())
-                raise StackError(
-                    f"Redis server {partition.number + 1} could lose accepted runs and repeat writes: "
-                    f"{'; '.join(faults)}. Set {wanted}; or accept the risk with HEPTAD_ALLOW_LOSSY_REDIS=true."
-                )
 
 
 def free_port(host: str, port: int) -> int:

@@ -1,7 +1,7 @@
 """Where Heptad's servers are and how its runtime behaves: the environment first, then `heptad.yaml`."""
 
 import os
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, ValidationError, field_validator
@@ -53,7 +53,7 @@ class Settings(BaseSettings):
     @field_validator("home")
     @classmethod
     def _absolute(cls, home: Path) -> Path:
-        return home.expanduser().resolve()
+        return ((Path.home() if is_shipped(Path.cwd()) else Path()) / home.expanduser()).resolve()
 
     @classmethod
     def settings_customise_sources(
@@ -65,6 +65,11 @@ class Settings(BaseSettings):
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         return init_settings, env_settings, InitSettingsSource(settings_cls, _written())
+
+
+def is_shipped(path: PurePath) -> bool:
+    """Whether it is in Ray's copy of a job's folder, where nothing lasts."""
+    return "working_dir_files" in path.parts
 
 
 def load_settings() -> Settings:

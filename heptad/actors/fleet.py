@@ -10,6 +10,7 @@ from typing import Any
 
 import ray
 from ray.exceptions import ActorDiedError, RayError
+from ray.experimental.internal_kv import _internal_kv_exists
 
 from heptad.actors.base import SUPERVISOR, Health, Site
 from heptad.mailbox import spawn
@@ -34,6 +35,12 @@ def start_actor(kind: type, site: Site, name: str, **options: Any) -> Any:
     defaults = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": 0, "max_concurrency": 10_000}
     naming = {"name": name, "namespace": site.namespace, "lifetime": "detached", "get_if_exists": True}
     return ray.remote(kind).options(**defaults | naming | {"enable_task_events": False} | options).remote(site, name)
+
+
+def still_shipped(runtime_env: dict[str, Any]) -> bool:
+    """A job's upload goes with the job or the head. Its tools can then still start, from their snapshot in Redis."""
+    places = (runtime_env.get("working_dir", ""), *runtime_env.get("py_modules", ()))
+    return all(_internal_kv_exists(place) for place in places if place.startswith("gcs://"))
 
 
 class Member:

@@ -12,7 +12,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from heptad.actors.base import Actor, Site
-from heptad.actors.fleet import Fleet
+from heptad.actors.fleet import Fleet, still_shipped
 from heptad.actors.submitter import Submitter
 from heptad.errors import NotFound, Unavailable
 from heptad.runtime import plan
@@ -166,7 +166,10 @@ class Supervisor(Actor):
             deployment = await self._deployment(slot.owner)
             serving = deployment.executors[slot.label.partition("/")[2]]
             options |= {"num_cpus": serving.num_cpus, "num_gpus": serving.num_gpus, "resources": serving.ray_resources}
-            options |= {"runtime_env": {"image_uri": serving.image}} if serving.image else {}
+            if serving.image:
+                options["runtime_env"] = {"image_uri": serving.image}
+            elif deployment.runtime_env and await asyncio.to_thread(still_shipped, deployment.runtime_env):
+                options["runtime_env"] = deployment.runtime_env
             # A tool may hold the interpreter's lock for as long as it may run.
             contracts = (await self.store.definition(deployment.target.definition)).contracts
             hung_after_s += max((contract.timeout_s for contract in contracts), default=0)

@@ -16,11 +16,12 @@ def main() -> None:
     names = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
     app = typer.Typer(callback=_heptad, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     for name in set(names).intersection(sys.argv[1:2]) or names:
-        command = import_module(f"{__name__}.{name}").command
+        module = import_module(f"{__name__}.{name}")
+        command = module.command
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name, context_settings=getattr(module, "PARSING", None))(command)
     try:
         app(prog_name="heptad")
     except HeptadError as error:

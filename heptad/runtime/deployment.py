@@ -39,6 +39,7 @@ class Deployment(Record, frozen=True, kw_only=True):
     model_keys: dict[str, str]  # by base URL, so that a key goes nowhere else
     environment: str  # the path of a private file, which only the deployer's machine has
     debug: bool = False
+    runtime_env: Json = {}  # of the Ray job that deployed it
 
     def __repr__(self) -> str:
         return f"Deployment({self.target.agent}@{self.target.deployment})"

@@ -9,7 +9,7 @@ from pathlib import Path
 from heptad.stack.layout import Layout, write_private
 from heptad.stack.protocol import Endpoints, Message
 from heptad.stack.ray_head import RayHead
-from heptad.stack.ray_variables import ray_variables
+from heptad.stack.ray_variables import JOB_CONFIG, ray_variables
 from heptad.stack.service import Service
 
 
@@ -44,6 +44,7 @@ class Keeper(Service):
         write_private(stack_file, json.dumps({"settings": self._hold["settings"], **urls}))
         environment = self._hold["environment"] | ray_variables(self.layout, local=self._head is not None)
         environment |= {"RAY_ADDRESS": endpoints.ray_address, "HEPTAD_STACK_FILE": str(stack_file)}
+        environment.pop(JOB_CONFIG, None)  # or every actor would inherit the folder of the job that came first
         cwd = Path(self._hold["cwd"])
         command = [sys.executable, "-P", "-m", "heptad.actors.keeper"]
         self.spawn(command, environment=environment, cwd=cwd if cwd.is_dir() else self.layout.home)

@@ -65,6 +65,7 @@ class RayHead(Service):
         command += [f"--{option}={value}" for option, value in options.items()]
         environment = THRIFT | self._environment | ray_variables(self.layout, local=True)
         environment |= {"HOME": str(self._private_home), "PYTHONUSERBASE": site.getuserbase()}
+        environment["HEPTAD_HOME"] = str(self.layout.home)  # so that its jobs use this stack
         environment["RAY_START_HOOK"] = "heptad.stack.ray_hook.omit_client_server"
         self.spawn(command, environment=environment, cwd=self._cwd if self._cwd.is_dir() else self.layout.home)
 

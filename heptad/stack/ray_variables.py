@@ -2,6 +2,8 @@
 
 from heptad.stack.layout import Layout
 
+JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # how Ray tells a job's command its runtime_env
+
 
 def ray_variables(layout: Layout, *, local: bool) -> dict[str, str]:
     variables = {

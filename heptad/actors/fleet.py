@@ -28,13 +28,15 @@ _CLASSES = {
     **dict.fromkeys(SERVICES, ("service", "ServiceActor")),
 }
 _ASK_EVERY_S = 1.0
+_OFF_GATEWAY_NODES = {"heptad-role": "!gateway"}  # each deploy replaces those, which would cut off writes under way
 
 
 def start_actor(kind: type, site: Site, name: str, **options: Any) -> Any:
     """Ray's own retries stay off, since only Heptad knows which calls may be repeated."""
     defaults = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": 0, "max_concurrency": 10_000}
     naming = {"name": name, "namespace": site.namespace, "lifetime": "detached", "get_if_exists": True}
-    return ray.remote(kind).options(**defaults | naming | {"enable_task_events": False} | options).remote(site, name)
+    quiet_and_placed = {"enable_task_events": False, "label_selector": _OFF_GATEWAY_NODES}
+    return ray.remote(kind).options(**defaults | naming | quiet_and_placed | options).remote(site, name)
 
 
 def still_shipped(runtime_env: dict[str, Any]) -> bool:

@@ -174,8 +174,9 @@ class Supervisor(Actor):
             contracts = (await self.store.definition(deployment.target.definition)).contracts
             hung_after_s += max((contract.timeout_s for contract in contracts), default=0)
         elif slot.role == "gateway" and (gateway := await self.store.get("gateways", slot.owner, GatewayPlan)):
-            for node in self._nodes:
-                if node["NodeManagerAddress"] in gateway.machine_addresses:
+            options["label_selector"] = None
+            for node in await asyncio.to_thread(ray.nodes):  # its node may have joined a moment ago
+                if node["Alive"] and node["NodeManagerAddress"] in gateway.machine_addresses:
                     options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         await self._fleet.start(slot, hung_after_s, **options)
 

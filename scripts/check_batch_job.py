@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
@@ -183,6 +184,7 @@ def main() -> None:
     parser.add_argument("--lines", type=int, default=10_000)
     parser.add_argument("--home", type=Path, help="a new folder, in which the logs and the ledger are kept afterwards")
     arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the head is stopped
     with ExitStack() as held:
         home = arguments.home or Path(held.enter_context(tempfile.TemporaryDirectory())) / "check"
         home.mkdir(mode=0o700)

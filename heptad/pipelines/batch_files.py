@@ -91,6 +91,7 @@ class RowFile:
         csv.field_size_limit(MAX_REQUEST_BYTES)
         lines = self._lines()
         above, delimiter, names = self._header(lines)
+        first = 0 if names[0] else 1  # pandas and R number the rows in a column with no name
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         while True:
             number = above + reader.line_num + 1
@@ -103,7 +104,8 @@ class RowFile:
                 lost = f" Lines {number} to {last} were read as one." if last > number else ""
                 yield Row(number, {}, f'A quote is out of place ({error}).{lost} Inside quotes, write "" for one.')
                 continue
-            filled = [(name, cell) for name, cell in itertools.zip_longest(names, cells, fillvalue="") if cell.strip()]
+            named = itertools.zip_longest(names[first:], cells[first:], fillvalue="")
+            filled = [(name, cell) for name, cell in named if cell.strip()]
             if not filled or (len(filled) > 1 and all(column_name(cell) == name for name, cell in filled)):
                 continue  # an empty row, or the header again
             stray = next((cell for name, cell in filled if not name), None)

@@ -19,6 +19,7 @@ _LABELS = ("id", "user", "conversation", "task", "timezone")
 _GOAL = ("objective", "constraints", "preferences", "success", "inputs")
 _FIELDS = ("input", *_LABELS, "context", "priority", "fresh", *_GOAL)
 _JSON_CELLS = ("context", "priority", "fresh", *_GOAL[1:])
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,79}")
 
 
@@ -54,6 +55,14 @@ class Goals:
         self._definition, self._prefix, self._priority = definition, prefix_of(batch), priority
         self._input = column_name(input_column or "input")
         self._keep = {column_name(name): name for name in keep}
+        self._declared: dict[str, Json] = {
+            "context": (definition.context_schema or {}).get("properties", {}),
+            "inputs": {
+                name: {"type": "string" if each.type in ("text", "date") else each.type}
+                for name, each in definition.inputs.items()
+            },
+            "preferences": {name: {} for name in definition.preferences},
+        }
         self._target = Target(
             app="",
             agent=definition.name,
@@ -93,10 +102,10 @@ class Goals:
         fields: Json = {}
         for column, value in sorted(given.items()):
             name, dot, inner = ("input" if column == self._input else column).partition(".")
-            if dot and name in ("context", "inputs", "preferences"):
+            if dot and name in self._declared:
                 if not isinstance(holder := fields.get(name, {}), dict):
                     raise BadRequest(f"{name} must be a JSON object.")
-                fields[name] = holder | {inner: self._cell(column, value, self._is_text(name, inner))}
+                fields[name] = holder | self._entry(name, inner, value)
             elif name in _FIELDS and not dot:
                 fields[name] = _label(value) if name in _LABELS else self._cell(column, value, name not in _JSON_CELLS)
             elif column not in self._keep:
@@ -120,35 +129,39 @@ class Goals:
         check_goal(self._definition, request, now_ms())
         return request
 
-    def _is_text(self, holder: str, name: str) -> bool:
-        """Unless the agent says otherwise, so that 00123 keeps its zeros."""
-        if holder == "inputs":
-            return name not in self._definition.inputs or self._definition.inputs[name].type in ("text", "date")
-        schema = (self._definition.context_schema or {}).get("properties", {}).get(name, {})
-        types = [choice["type"] for choice in (schema, *schema.get("anyOf", ())) if "type" in choice]
-        return holder == "context" and ("string" in types or not set(map(str, types)) - {"null"})
+    def _entry(self, holder: str, written: str, value: Any) -> Json:
+        """A cell is text unless the agent says otherwise, so that 00123 keeps its zeros."""
+        declared = self._declared[holder]
+        name = written if written in declared else next((n for n in declared if n.lower() == written.lower()), written)
+        choices = [declared.get(name, {}), *declared.get(name, {}).get("anyOf", ())]
+        types = {str(choice["type"]) for choice in choices if "type" in choice} - {"null"}
+        is_date = any(choice.get("format") in ("date", "date-time") for choice in choices)
+        if is_date and not _ISO_DATE.match(str(value)):
+            raise BadRequest(f"{holder}.{name} is {value[:40]!r}. Write dates like 2024-03-15.")
+        is_text = "string" in types or not (types or holder == "preferences")
+        return {name: self._cell(f"{holder}.{name}", value, is_text)}
 
     def _cell(self, column: str, value: Any, is_text: bool) -> Any:
-        if is_text or self._rows.format == "jsonl" or not isinstance(value, str):
-            return value
+        if is_text or not isinstance(value, str):
+            return _whole(value)
         text = value.strip()
         if column in ("constraints", "success") and not text.startswith('["'):
             return [] if text == "[]" else [text]
         try:
-            return msgspec.json.decode(text.lower() if text.lower() in ("true", "false") else text)
+            return _whole(msgspec.json.decode(text.lower() if text.lower() in ("true", "false") else text))
         except (msgspec.DecodeError, RecursionError):
             raise BadRequest(
                 f'{column} is {text[:40]!r}, which is not JSON. Write it like 1234.5, true, ["a"] or {{"a": 1}}.'
             ) from None
 
 
+def _whole(value: object) -> object:
+    """Tables turn whole numbers into floats, and back."""
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53 else value
+
+
 def _label(value: object) -> str:
-    """Tables turn ids into numbers, and whole numbers into floats."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if isinstance(value, dict | list):
-        return as_text(value)
-    return str(value).strip()
+    return as_text(value) if isinstance(value, dict | list) else str(_whole(value)).strip()
 
 
 def _content(fields: Json) -> str:

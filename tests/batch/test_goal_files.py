@@ -1,6 +1,7 @@
 import csv
 import gzip
 import json
+from datetime import date
 
 import pyarrow as pa
 import pytest
@@ -19,6 +20,7 @@ class Shopper(BaseModel):
     zip: str = ""
     limit: float = 0
     vip: bool = False
+    day: date | None = None
 
 
 AGENT = Agent("shop", model=ScriptedModel("Done."), context_type=Shopper)
@@ -105,10 +107,12 @@ def test_a_stray_comma_or_quote_is_a_bad_line_and_never_a_shorter_goal(read):
 
 
 def test_cells_take_the_types_that_the_agent_declares(read):
-    text = 'Question,context.zip,context.limit,context.vip,Expected\nHi,00123,2.5,TRUE,yes\nHi,1,"2,5",false,no\n'
-    good, bad = read("a.csv", text, input_column="question", keep=["Expected"])
-    assert (good.request.context, good.kept) == ({"zip": "00123", "limit": 2.5, "vip": True}, {"Expected": "yes"})
-    assert "context.limit is '2,5'" in bad.fault
+    header = ",Question,priority,context.zip,CONTEXT.LIMIT,context.vip,context.day,Expected\n"
+    rows = '0,Hi,1.0,00123,2.5,TRUE,2024-03-15,yes\n1,Hi,,1,"2,5"\n2,Hi,,,,,01/02/2024\n'
+    good, comma, day = read("a.csv", header + rows, input_column="question", keep=["Expected"])
+    assert good.request.context == {"zip": "00123", "limit": 2.5, "vip": True, "day": "2024-03-15"}
+    assert (good.request.priority, good.kept) == (1, {"Expected": "yes"})
+    assert "context.limit is '2,5'" in comma.fault and "context.day is '01/02/2024'" in day.fault
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from heptad.settings import Settings
 from heptad.store.durability import check_durable
 from heptad.store.partition import Partition
 
-_RAY_PATIENCE_S = 60
+_RAY_PATIENCE_S = 120
 _SHORTEST_KEY = 20
 _LEAST_DISK_BYTES = 1_000_000_000
 _MOST_UNARCHIVED = 5000

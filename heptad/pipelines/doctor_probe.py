@@ -1,15 +1,16 @@
 """Asks every node of a Ray cluster what it has and reaches. As a program: a `Probe` in, and a list of `Node` out."""
 
+import json
 import socket
 import sys
 import time
 from importlib.metadata import version
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
 
-_NODE_PATIENCE_S = 40
+_NODE_PATIENCE_S = 60
 
 
 class Probe(NamedTuple):
@@ -68,27 +69,29 @@ def inspect_nodes(probe: Probe) -> list[Node]:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    def inspect(given: bytes) -> tuple[str, list[str]]:  # sent by value, so that a node without Heptad says so
-        from heptad.pipelines import doctor_probe
+    class Inspector:  # sent by value, so that a node without Heptad says so
+        def inspect(self, given: bytes) -> tuple[str, list[str]]:
+            from heptad.pipelines import doctor_probe
 
-        return doctor_probe.inspect_here(doctor_probe.Probe(*msgspec.json.decode(given)))
+            return doctor_probe.inspect_here(doctor_probe.Probe(*json.loads(given)))
+
+        def clock(self) -> float:
+            return time.time()
 
     ray.init(log_to_driver=False)
-    nodes = []
-    places = {
-        node["NodeID"]: {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], False)}
-        for node in ray.nodes()
-        if node["Alive"]
-    }
-    asked = {name: ray.remote(**at)(inspect).remote(msgspec.json.encode(probe)) for name, at in places.items()}
-    ray.wait(list(asked.values()), num_returns=len(asked), timeout=_NODE_PATIENCE_S)
-    for node in (node for node in ray.nodes() if node["NodeID"] in asked):
+    asked, nodes, deadline = [], [], time.monotonic() + _NODE_PATIENCE_S
+    for node in (node for node in ray.nodes() if node["Alive"]):
+        there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        inspector: Any = ray.remote(Inspector).options(num_cpus=0, scheduling_strategy=there).remote()
+        asked.append((node, inspector, inspector.inspect.remote(msgspec.json.encode(probe))))
+    for node, inspector, answer in asked:
         installed, skew_s = None, 0.0
         try:
-            installed, faults = ray.get(asked[node["NodeID"]], timeout=0)
-            before = time.time()
-            theirs = ray.get(ray.remote(**places[node["NodeID"]])(lambda: time.time()).remote(), timeout=10)
-            skew_s = theirs - min(max(theirs, before), time.time())
+            installed, faults = ray.get(answer, timeout=max(0, deadline - time.monotonic()))
+            before, theirs, after = time.time(), ray.get(inspector.clock.remote(), timeout=10), time.time()
+            skew_s = theirs - min(max(theirs, before), after)
+        except ray.exceptions.GetTimeoutError:
+            faults = ["does not answer. Check its load, and that the nodes can reach one another's ports."]
         except ray.exceptions.RayError as error:
             cause = str(error).strip().rpartition("\n")[2]
             faults = [f"cannot run Heptad: {cause}. Install it in the Python that starts Ray there."]

@@ -1,4 +1,5 @@
 import json
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -11,11 +12,19 @@ from heptad.testing import Harness, ScriptedModel, call
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MOVE = "Move booking 1001 to tomorrow"
+OPEN = ExitStack()
+
+
+@pytest.fixture(autouse=True)
+def close_harnesses():
+    with OPEN:
+        yield
 
 
 def harness(app, *replies):
     [agent] = load_app(EXAMPLES / app)
-    return Harness(agent, model=ScriptedModel(*replies or [AssertionError("no model was to be asked")]), now=MONDAY)
+    model = ScriptedModel(*replies or [AssertionError("no model was to be asked")])
+    return OPEN.enter_context(Harness(agent, model=model, now=MONDAY))
 
 
 def airline(*replies):

@@ -115,7 +115,7 @@ class AsyncClient:
     async def usage(self) -> TenantUsage:
         return await self.call("GET", "/v1/usage", TenantUsage)
 
-    async def keys(self, tenant: str | None = None) -> list[Key]:
+    async def list_keys(self, tenant: str | None = None) -> list[Key]:
         return (await self.call("GET", "/v1/keys", Items[Key], tenant=tenant)).items
 
     async def create_key(self, role: Role = "run", name: str | None = None, tenant: str | None = None) -> NewKey:
@@ -196,7 +196,7 @@ class Client:
     agents = _blocking(AsyncClient.agents)
     conversation = _blocking(AsyncClient.conversation)
     usage = _blocking(AsyncClient.usage)
-    keys = _blocking(AsyncClient.keys)
+    list_keys = _blocking(AsyncClient.list_keys)
     create_key = _blocking(AsyncClient.create_key)
     revoke_key = _blocking(AsyncClient.revoke_key)
     call = _blocking(AsyncClient.call)

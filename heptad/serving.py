@@ -24,7 +24,7 @@ _START_PATIENCE_S = 120
 class Service:
     def __init__(self, session: Session, host: str = "127.0.0.1", port: int = 0) -> None:
         """Port 0 means any free one. At the address of another service of the same agents, the two share requests."""
-        self._session, self._host, self._name = session, host, f"gateway-{uuid.uuid4().hex[:8]}"
+        self._session, self._host, self.name = session, host, f"gateway-{uuid.uuid4().hex[:8]}"
         self.port = port or free_port(host, 0)
         self.key = api_key(session.settings)
         reach_at = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
@@ -44,14 +44,14 @@ class Service:
             port=self.port,
             machine_addresses=addresses,
             key_hash=hash_key(self.key.encode()),
-            handover=f"/tmp/heptad-{self._name}",  # short, and the same whatever TMPDIR each process has
+            handover=f"/tmp/heptad-{self.name}",  # short, and the same whatever TMPDIR each process has
             agents=targets,
         )
         if not self._agents and await predecessors(session.store, plan):
             await self._until(lambda: session.runs.check_served(targets.values()))  # it is sent requests at once
         elif not self._agents:
             free_port(self._host, self.port)
-        await session.deployer.hold_gateway(self._name, plan)
+        await session.deployer.hold_gateway(self.name, plan)
         await self._until(lambda: session.runs.check_served(targets.values()))
         await self._until(self._check_listening)
         self._agents = agents
@@ -61,11 +61,14 @@ class Service:
         session = self._session
         with suppress(TimeoutError):
             async with asyncio.timeout(session.settings.drain_s):
-                await session.deployer.release_gateway(self._name)
+                await session.deployer.release_gateway(self.name)
                 targets = [await session.deployer.deploy(each) for agent in self._agents for each in agent.family()]
-                op = {"op": "busy", "gateway": self._name, "targets": [(t.pool, t.deployment) for t in targets]}
+                op = {"op": "busy", "gateway": self.name, "targets": [(t.pool, t.deployment) for t in targets]}
                 while any(await session.store.everywhere(op)):
                     await asyncio.sleep(0.05)
+
+    async def is_listening(self) -> bool:
+        return bool(await self._session.store.partitions[0].call({"op": "busy", "gateway": self.name, "targets": []}))
 
     async def _until(self, check: Callable[[], Awaitable[None]]) -> None:
         deadline = time.monotonic() + _START_PATIENCE_S
@@ -78,7 +81,7 @@ class Service:
             await asyncio.sleep(0.05)
 
     async def _check_listening(self) -> None:
-        if not await self._session.store.partitions[0].call({"op": "busy", "gateway": self._name, "targets": []}):
+        if not await self.is_listening():
             raise Unavailable("The gateway has not come up.")
 
 

@@ -5,7 +5,9 @@ import gc
 import json
 import logging
 import os
+import resource
 from collections.abc import Coroutine
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ from heptad.store.store import Addresses, Store
 log = logging.getLogger(__name__)
 
 SUPERVISOR = "supervisor"
+_OPEN_FILES = 60_000  # macOS may allow little more, whatever its hard limit says
 
 
 class Site(Record, frozen=True, kw_only=True):
@@ -54,6 +57,7 @@ class Actor:
         hide_environment()
         start_logging(name, mask)
         gc.set_threshold(50_000, 20, 100)  # the default would walk every run in flight several times a second
+        _allow_many_sockets()
         self.site, self.name = site, name
         self.store = Store(site.addresses)
 
@@ -86,3 +90,10 @@ class Actor:
 
     async def drain(self) -> None:
         """Finish what is under way. The supervisor kills the actor when this returns, or after `drain_s`."""
+
+
+def _allow_many_sockets() -> None:
+    """Shells start with 1,024 files, and each open stream and model call takes one."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))

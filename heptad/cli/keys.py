@@ -50,7 +50,7 @@ def list_(
     """List the keys, oldest first."""
     from heptad.runtime.keys import list_keys
 
-    keys = _do(lambda store: list_keys(store, tenant), lambda client: client.keys(tenant))
+    keys = _do(lambda store: list_keys(store, tenant), lambda client: client.list_keys(tenant))
     if as_json:
         return print_json(keys)
     rows = ((key.id, key.tenant, key.role, key.name, _day(key.created_at), _day(key.revoked_at)) for key in keys)

@@ -66,12 +66,13 @@ class Client:
         self._conceded: dict[bool, list[Concession]] = {False: [], True: []}  # some refusals are of streams alone
 
     async def complete(
-        self, prompt: Prompt, on_text: OnText | None = None, meter: Meter | None = None
+        self, prompt: Prompt, on_text: OnText | None = None, meter: Meter | None = None, tenant: str = ""
     ) -> Reply | Failure:
         """Streams if `on_text` is given. Raises only when cancelled, which closes the request."""
         try:
             await self._transport.open()
-            async with self._slots:
+            # A tenant queues behind its own calls first, so that its backlog is never ahead of another tenant.
+            async with _slots_for(self._spec, tenant), self._slots:
                 return await self._negotiate(prompt, on_text, meter or Meter())
         except Failed as error:
             failure = error.failure
@@ -152,11 +153,11 @@ def client_for(spec: ModelSpec, key: str | None, pace: Pace | None = None) -> Cl
     return Client(spec, key, pace, form, SdkTransport(spec, key))
 
 
-def _slots_for(spec: ModelSpec) -> contextlib.AbstractAsyncContextManager[None]:
+def _slots_for(spec: ModelSpec, tenant: str | None = None) -> contextlib.AbstractAsyncContextManager[None]:
     """Models that differ only in other settings, such as temperature, still load the same endpoint."""
     if not spec.max_concurrency:
         return contextlib.nullcontext()
-    endpoint = (asyncio.get_running_loop(), spec.base_url, spec.name, spec.max_concurrency)
+    endpoint = (asyncio.get_running_loop(), spec.base_url, spec.name, spec.max_concurrency, tenant)
     return _slots.setdefault(endpoint, asyncio.Semaphore(spec.max_concurrency))
 
 

@@ -130,7 +130,7 @@ class Caller:
             prompt = owned.prompt(row)
             if too_long := tokens.overflow(spec, prompt):
                 return too_long
-            reply = await self._client(row.model, spec).complete(prompt, on_text, meter)
+            reply = await self._client(row.model, spec).complete(prompt, on_text, meter, run.tenant)
             return tokens.audited(prompt, reply) if isinstance(reply, Reply) else reply
         if model_tool(row.model) not in self._deployment.executor_of:
             return Failure("fault", "unknown_model", f"The code of model {spec.name} is no longer deployed.")

@@ -2,24 +2,21 @@
 
 import asyncio
 import os
-import sys
 import time
 import traceback
 from collections.abc import Callable
-from typing import Any, TextIO
 
 from heptad.actors.base import Actor, Health, Site
 from heptad.core.values import Failure
+from heptad.observe.logs import start_logging
 from heptad.runtime import code
 from heptad.runtime.debugging import with_allocations
 from heptad.runtime.exchange import Answer, Desk, OnAnswer, Request
 from heptad.runtime.executor import Executor
 from heptad.runtime.masking import hide_environment, mask
+from heptad.runtime.output import capture_output
 from heptad.runtime.plan import Slot
 from heptad.runtime.process import EXECUTOR_MARK
-
-_RAY_LOG_MARKS = (":actor_name:", ":task_name:", ":job_id:")
-_MOST_ECHOED = 65_536
 
 
 class ToolExecutor(Actor):
@@ -38,7 +35,7 @@ class ToolExecutor(Actor):
         assert bundle is not None
         os.environ.update(bundle.variables | {EXECUTOR_MARK: "1"})
         hide_environment()
-        sys.stdout, sys.stderr = self._echoed(sys.stdout), self._echoed(sys.stderr)
+        self._capture_output()
         try:
             tools, context_type = await asyncio.to_thread(
                 code.unpack, bundle, self._slot.label.partition("/")[2], same_machine
@@ -53,10 +50,11 @@ class ToolExecutor(Actor):
             self._desk.set_result(Desk(with_allocations(start) if deployment.debug else start))
             await self._executor.keep_lease()
 
-    def _echoed(self, stream: TextIO) -> Any:
+    def _capture_output(self) -> None:
         loop, partition = asyncio.get_running_loop(), self.store.partitions[0]
         op = {"op": "say", "channel": f"output:{self._slot.owner}"}
-        return _Echo(stream, lambda text: loop.call_soon_threadsafe(partition.post, op | {"text": text}))
+        capture_output(lambda text: loop.call_soon_threadsafe(partition.post, op | {"text": text}))
+        start_logging(self.name, mask)  # again, so that what tools log goes the same way
 
     async def exchange(self, data: bytes) -> bytes:
         return await (await self._desk).exchange(data)
@@ -73,24 +71,6 @@ class ToolExecutor(Actor):
     async def drain(self) -> None:
         if self._executor:
             await self._executor.drain()
-
-
-class _Echo:
-    """What tools print goes to Ray's log as usual, and also to whoever deployed them, masked in both."""
-
-    def __init__(self, stream: TextIO, echo: Callable[[str], object]) -> None:
-        self._stream, self._echo = stream, echo
-
-    def write(self, text: str) -> int:
-        printable = text.encode(errors="replace").decode()
-        if not printable.startswith(_RAY_LOG_MARKS):
-            printable = mask(printable)
-            self._echo(printable[:_MOST_ECHOED])
-        self._stream.write(printable)
-        return len(text)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
 
 
 def _refuse_with(failure: Failure) -> Callable[[Request, OnAnswer], Callable[[], None]]:

@@ -17,6 +17,7 @@ from heptad.core.calls import Call
 from heptad.core.config import ToolPolicy
 from heptad.core.preview import preview
 from heptad.core.values import Failure, Outcome
+from heptad.errors import StackError
 from heptad.mailbox import spawn
 from heptad.runtime import effects
 from heptad.runtime.deployment import Target
@@ -54,6 +55,7 @@ class Executor:
     ) -> None:
         self._store, self._agent, self._lease_ms = store, target.agent, int(1000 * lease_s)
         self._toolbox, self._user_loop = Toolbox(tools, context_type), UserLoop()
+        hide(self._toolbox.secrets, shortest=1)
         self._tools = {
             each.name: _Served(each, Guards(store.partition_of(target.app), f"{target.app}:{each.name}", each.name))
             for tool in tools
@@ -157,7 +159,6 @@ class Executor:
                 if not served.prepared:
                     if failure := await self._user_loop.start(partial(self._toolbox.prepare, served.tool.name)).done:
                         raise Turned(failure)
-                    hide(self._toolbox.secrets)
                     served.prepared = True
                 await self._slots.acquire()
         except TimeoutError:
@@ -231,8 +232,8 @@ class Executor:
             return msgspec.structs.replace(
                 outcome, value=cut[0], blob=await self._store.blobs.put(call.tenant, outcome.value)
             )
-        except OSError as error:
-            return Outcome(error=Failure("fault", "blob_error", f"Its result could not be stored: {error}", ended=True))
+        except StackError as error:
+            return Outcome(error=Failure("fault", "blob_error", str(error), ended=True))
 
 
 def _gave_up(job: Job[Outcome], code: str, message: str) -> Outcome:

@@ -21,9 +21,11 @@ def mask(text: str) -> str:
     return _redactor.text(_LOOKS_SECRET.sub(MASK, without(text, _secrets)))
 
 
-def hide(secrets: Iterable[str]) -> None:
-    """From now on, in this process."""
-    found = spellings(secret for secret in secrets if len(secret) >= _SHORTEST_SECRET)
+def hide(secrets: Iterable[str], shortest: int = _SHORTEST_SECRET) -> None:
+    """From now on, in this process. A key of many lines may be printed a line at a time."""
+    whole = [secret for secret in secrets if len(secret) >= shortest]
+    lines = [line for secret in whole for line in secret.splitlines() if len(line) >= _SHORTEST_SECRET]
+    found = spellings([*whole, *lines])
     _secrets[:] = sorted({*_secrets, *found}, key=len, reverse=True)
 
 

@@ -1,5 +1,6 @@
 """What a running tool knows about its call."""
 
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic
@@ -9,6 +10,7 @@ from typing_extensions import TypeVar
 ContextT = TypeVar("ContextT", default=Any)
 
 running_tool: ContextVar[str | None] = ContextVar("running_tool", default=None)
+hidden_in_call: ContextVar[Sequence[str]] = ContextVar("hidden_in_call", default=())  # if it has sensitive fields
 
 
 def inside_tool() -> bool:

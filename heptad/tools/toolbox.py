@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import os
 import sys
 import traceback
 from collections.abc import Iterable
@@ -14,11 +15,11 @@ from heptad.core.calls import Call
 from heptad.core.preview import preview
 from heptad.core.schema import checker
 from heptad.core.values import Failure, Outcome
-from heptad.tools.context import Resources, RunContext, running_tool
+from heptad.tools.context import Resources, RunContext, hidden_in_call, running_tool
 from heptad.tools.failures import Failed, bad_result, classify, describe, refusal
 from heptad.tools.function import AnyTool
 from heptad.tools.redact import safe_message, sensitive_values, spellings
-from heptad.tools.resources import ResourcePool
+from heptad.tools.resources import ResourcePool, Secret
 from heptad.tools.results import plain
 from heptad.tools.sandbox.process import run_sandboxed
 from heptad.tools.signature import validator
@@ -55,8 +56,11 @@ class Toolbox:
 
     @property
     def secrets(self) -> list[str]:
-        """Of the resources that have been set up so far."""
-        return self._pool.secrets
+        """Also those not yet set up, which another resource's set-up could print."""
+        owners = [each.tool.owner for each in self._tools.values()]
+        holders = [*owners, *(owner.toolset for owner in owners if owner.toolset is not None)]
+        variables = {each.variable for holder in holders for each in holder.resources.values() if type(each) is Secret}
+        return [os.environ[variable] for variable in variables if os.environ.get(variable)]
 
     async def prepare(self, name: str) -> Failure | None:
         """Set up a tool's resources ahead of `call`. Giving up on this leaves no doubt: the tool has not run."""
@@ -81,6 +85,7 @@ class Toolbox:
                 keywords[signature.context_parameter] = self._context(call, resources)
 
             token = running_tool.set(call.tool)
+            hiding = hidden_in_call.set(self._hidden(loaded.tool, call) if loaded.tool.contract.sensitive else ())
             try:
                 if loaded.sandbox and not loaded.sandbox.is_entered():
                     hidden = self._hidden(loaded.tool, call)
@@ -93,6 +98,7 @@ class Toolbox:
                         returned = await returned
             finally:
                 running_tool.reset(token)
+                hidden_in_call.reset(hiding)
             return self._outcome(loaded, returned)
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():

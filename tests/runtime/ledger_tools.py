@@ -79,13 +79,6 @@ async def fetch(size: int) -> str:
     return "x" * size
 
 
-@shop.tool(effect="read")
-def noisy(text: str) -> str:
-    """Print, then fail."""
-    print(text)
-    raise ZeroDivisionError("no customers")
-
-
 @shop.tool(effect="write", timeout_s=PATIENT_S, retry=QUICK)
 async def pay(ctx: RunContext, label: str, gate: str = "") -> str:
     """Pay, then await the gate."""

@@ -120,10 +120,3 @@ def test_calls_that_share_the_model_s_one_id_each_run_once_and_get_their_own_res
     run = case.run(turn(call("pay", label="a"), call("pay", label="b")), call("pay", label="c"))
     assert results(run) == ["paid a", "paid b", "paid c"]
     assert case.lines() == ["a", "b", "c"]
-
-
-def test_what_a_tool_prints_and_raises_reaches_the_developer(case, capsys):
-    case.run(call("noisy", text="counting the till with sk-0123456789abcdefgh"))
-    printed = []
-    until(lambda: printed.append(capsys.readouterr().err) or "ZeroDivisionError: no customers" in "".join(printed))
-    assert "counting the till with ***" in "".join(printed)

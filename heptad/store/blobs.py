@@ -3,6 +3,8 @@
 import asyncio
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,10 +23,22 @@ class Blobs:
         self._url = url
 
     async def put(self, tenant: str, value: Any) -> str:
-        return await asyncio.to_thread(self._put, tenant, value)
+        with self._explained("stored"):
+            return await asyncio.to_thread(self._put, tenant, value)
 
     async def get(self, tenant: str, name: str) -> Any:
-        return await asyncio.to_thread(self._get, tenant, name)
+        with self._explained("read"):
+            return await asyncio.to_thread(self._get, tenant, name)
+
+    @contextmanager
+    def _explained(self, done: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            reason = str(error).replace(self._url, "HEPTAD_BLOB_URL")  # it may hold a password
+            raise StackError(
+                f"A large value cannot be {done}: {reason}. Every node must reach HEPTAD_BLOB_URL."
+            ) from None
 
     @cached_property
     def _root(self) -> tuple[Any, str]:
@@ -49,13 +63,8 @@ class Blobs:
         return name
 
     def _get(self, tenant: str, name: str) -> Any:
-        try:
-            with self._root[0].open_input_stream(self._path(tenant, name)) as stream:
-                return msgspec.json.decode(stream.read())
-        except OSError as error:
-            raise StackError(
-                f"A stored value cannot be read: {error}. Every node must reach HEPTAD_BLOB_URL."
-            ) from None
+        with self._root[0].open_input_stream(self._path(tenant, name)) as stream:
+            return msgspec.json.decode(stream.read())
 
 
 def _write_durably(path: str, data: bytes) -> None:

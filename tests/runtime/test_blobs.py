@@ -1,0 +1,102 @@
+"""Large values in a folder and in S3, which here is as much of it as pyarrow uses, on loopback."""
+
+import io
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+import pytest
+
+from heptad.errors import StackError
+from heptad.store.blobs import Blobs
+
+VALUE = {"text": "订单" * 200_000}
+
+
+def unchunked(stream):
+    data = b""
+    while size := int(stream.readline(), 16):
+        data += stream.read(size + 2)[:-2]
+    while stream.readline().strip():
+        pass
+    return data
+
+
+class Bucket(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        url = urlsplit(self.path)
+        if "list-type" in url.query:
+            self.reply(200, b"<ListBucketResult><KeyCount>0</KeyCount></ListBucketResult>")
+        elif url.path not in self.server.objects:
+            self.reply(404, b"")
+        else:
+            first, last = map(int, re.findall(r"\d+", self.headers.get("range", "0-999999999")))
+            self.reply(200, self.server.objects[url.path][first : last + 1])
+
+    do_HEAD = do_GET
+
+    def do_PUT(self):
+        data = self.body()
+        if not self.server.read_only:
+            self.server.objects[urlsplit(self.path).path] = data
+            self.server.puts += 1
+        self.reply(403 if self.server.read_only else 200, b"")
+
+    def do_POST(self):
+        """The start or the end of an upload in parts, of which there is only ever one."""
+        self.body()
+        name = "CompleteMultipartUploadResult" if "uploadId" in self.path else "InitiateMultipartUploadResult"
+        self.reply(200, f"<{name}><UploadId>1</UploadId></{name}>".encode())
+
+    def body(self):
+        chunked = self.headers["transfer-encoding"] == "chunked"
+        data = unchunked(self.rfile) if chunked else self.rfile.read(int(self.headers.get("content-length", 0)))
+        return unchunked(io.BytesIO(data)) if self.headers["content-encoding"] == "aws-chunked" else data
+
+    def reply(self, status, body):
+        self.send_response(status)
+        self.send_header("content-length", str(len(body)))
+        self.send_header("etag", '"1"')
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Bucket) as server:
+        server.objects, server.puts, server.read_only = {}, 0, False
+        where = f"region=us-east-1&scheme=http&endpoint_override=127.0.0.1:{server.server_port}"
+        server.url = f"s3://key:hush-hush@bucket/heptad?{where}"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+async def test_a_value_goes_to_s3_once_for_each_tenant_and_any_node_reads_it(s3):
+    name = await Blobs(s3.url).put("acme", VALUE)
+    assert await Blobs(s3.url).put("acme", VALUE) == name
+    assert (list(s3.objects), s3.puts) == ([f"/bucket/heptad/v1/acme/{name[:2]}/{name}.json"], 1)
+    assert await Blobs(s3.url).get("acme", name) == VALUE
+    with pytest.raises(StackError, match="cannot be read"):
+        await Blobs(s3.url).get("other", name)
+
+
+async def test_a_refused_upload_is_an_error_and_not_a_name(s3):
+    s3.read_only = True
+    with pytest.raises(StackError, match=r"cannot be stored.*ACCESS_DENIED"):
+        await Blobs(s3.url).put("acme", VALUE)
+
+
+@pytest.mark.parametrize("slip", [("s3:", "s4:"), ("hush-hush", "hush hush")])
+async def test_a_bad_address_names_the_setting_and_not_its_password(slip, s3):
+    with pytest.raises(StackError, match="HEPTAD_BLOB_URL") as raised:
+        await Blobs(s3.url.replace(*slip)).put("acme", VALUE)
+    assert "hush" not in str(raised.value)

@@ -4,11 +4,14 @@ import base64
 import hmac
 import json
 
+import msgspec
 import pytest
 from listener import listening
 from puppet import call, error_codes, events, results, turn, until
 
-from heptad.errors import BadRequest
+from heptad.core.config import Config
+from heptad.errors import BadRequest, Conflict
+from heptad.runtime.policies import apply_policies
 
 
 def test_an_approval_may_edit_the_call_and_records_who_gave_it(case):
@@ -29,13 +32,21 @@ def test_an_approval_that_nobody_gives_expires_as_a_refusal(case):
 
 def test_a_review_is_announced_with_a_signature_until_the_receiver_takes_it(case, configure):
     key, statuses = b"0123456789abcdef01234567", iter([503])
-    with listening(lambda _: next(statuses, 200)) as ours, listening(lambda _: 200) as theirs:
+    announced = []
+
+    def refuse_the_first(request):
+        if json.loads(request.body)["type"] != "review.opened":  # other tests' runs may have raised an alert
+            return 200
+        announced.append(request)
+        return next(statuses, 200)
+
+    with listening(refuse_the_first) as ours, listening(lambda _: 200) as theirs:
         secret = f"whsec_{base64.b64encode(key).decode()}"
         configure(webhooks=[{"url": ours.url, "secret": secret}, {"url": theirs.url, "secret": secret, "tenant": "x"}])
         [review] = case.run(call("refund", amount=7)).reviews
-        until(lambda: len(ours.requests) == 2)
+        until(lambda: len(announced) == 2)
 
-    for request in ours.requests:
+    for request in announced:
         signed = f"{review.id}.{request.headers['webhook-timestamp']}.".encode() + request.body
         expected = base64.b64encode(hmac.digest(key, signed, "sha256")).decode()
         assert (request.headers["webhook-id"], request.headers["webhook-signature"]) == (review.id, f"v1,{expected}")
@@ -60,6 +71,20 @@ def test_a_published_handler_settles_a_business_error(case, configure):
     configure(handlers=[{"name": "shut", "level": "business", "tool": "refuse", "when": when, "then": "escalate"}])
     [review] = case.run(call("refuse", order=1)).reviews
     assert (review.kind, review.decide_sync("reject").stop.reason) == ("escalation", "rejected")
+
+
+def test_handlers_are_tried_on_the_archive_and_refused_if_they_would_have_done_harm(case, faults, stack, configure):
+    def apply(then):
+        handler = {"name": "shut", "level": "business", "tool": "refuse", "then": then}
+        return stack.call(apply_policies(stack.store, msgspec.convert({"handlers": [handler]}, Config), "a test"))
+
+    faults.archived(case.run(call("refuse", order=1)))
+    with pytest.raises(Conflict, match="shut would stop a run that went well"):
+        apply("fail")
+    assert error_codes(case.run(call("refuse", order=1))) == ["closed"]
+
+    assert apply("skip").trial.matches["shut"] >= 1
+    assert error_codes(case.run(call("refuse", order=1))) == ["skipped"]
 
 
 def test_a_run_that_fails_undoes_in_reverse_order_only_what_declares_an_undo(case, configure):

@@ -1,6 +1,8 @@
 """A run outlives the code that began it, and a fork never repeats a write unasked."""
 
 import gc
+import subprocess
+import sys
 
 from ledger_tools import note
 from puppet import call, error_codes, results
@@ -34,6 +36,31 @@ def test_an_approval_runs_newer_code_if_its_contract_fits_and_otherwise_asks_aga
     assert case.lines() == ["1 by release 2"]
     assert change.decide_sync("approve", arguments={"insurance": 50}).status == "succeeded"
     assert case.lines() == ["1 by release 2", "2 insured for 50"]
+
+
+NOTEBOOK = """
+import asyncio
+from heptad import Agent, tool
+from heptad.testing import ScriptedModel, call
+
+@tool(effect="read")
+def quote() -> int:
+    "Give the price."
+    return price
+
+agent = Agent("quoter", model=ScriptedModel(call("quote"), lambda asked: asked.messages[-1]["content"]), tools=[quote])
+
+async def cell():
+    print(agent.run_sync("How much?").output)
+
+for price in (1, 2):
+    asyncio.run(cell())
+"""
+
+
+def test_a_notebook_s_tools_see_what_later_cells_changed_and_run_sync_works_inside_its_loop(stack, tmp_path):
+    ran = subprocess.run([sys.executable, "-"], input=NOTEBOOK, cwd=tmp_path, capture_output=True, text=True)
+    assert ran.stdout.split() == ["1", "2"], ran.stderr
 
 
 def test_a_fork_keeps_earlier_results_repeats_reads_and_asks_before_each_write(case):

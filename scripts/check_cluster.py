@@ -18,7 +18,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -42,6 +42,7 @@ UNSHARE = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"
 HEAD = "10.77.0.1"
 RAY_PORT, REDIS_PORT, POSTGRES_PORT, MODEL_PORT = 6300, 6379, 5432, 8000
 RUNS_PER_S = 30
+MOST_IN_FLIGHT = 400
 SPELL_S = 5  # of undisturbed load, before and after each fault
 BLACK_HOLE = """table inet cut {
     chain in { type filter hook input priority 0; iifname "eth0" drop; }
@@ -155,8 +156,11 @@ class Trial:
         raise Violation(f"Not all of {sorted(nodes)} do both kinds of work: {work}")
 
     async def load(self, client: Client) -> None:
+        room = asyncio.Semaphore(MOST_IN_FLIGHT)
         for number in itertools.count():
+            await room.acquire()
             self._runs.append(asyncio.create_task(client.run(0, number, 0)))
+            self._runs[-1].add_done_callback(lambda _: room.release())
             await asyncio.sleep(1 / RUNS_PER_S)
 
     async def moved(self, worker: Worker) -> float:
@@ -166,9 +170,10 @@ class Trial:
 
     async def judge(self, session: Session, service: Service, cut_s: float) -> Json:
         cut, lost = self._workers
-        async with connect(service) as http:
+        async with connect(service) as http, AsyncExitStack() as on_exit:
             client = Client(http)
             loading = asyncio.create_task(self.load(client))
+            on_exit.callback(lambda: [task.cancel() for task in (loading, *self._runs)])
             report: Json = {"at first": await self.until_working(set(self._names.values()))}
 
             cut.cut_off()
@@ -202,7 +207,7 @@ async def check(home: Path, cut_s: float, held: ExitStack) -> Json:
     )
     os.environ |= stack.ray_environment(settings) | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     ray_temp = held.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
-    os.environ |= THRIFT | {"RAY_TMPDIR": ray_temp}
+    os.environ |= THRIFT | {"RAY_TMPDIR": ray_temp, "RAY_START_HOOK": "heptad.stack.ray_hook.omit_client_server"}
     with (home / "node1.log").open("w") as log:
         options = "--head", f"--port={RAY_PORT}", "--include-dashboard=false", "--no-monitor"
         subprocess.Popen(ray_start(home, HEAD, *options), stdout=log, stderr=log)
@@ -213,8 +218,11 @@ async def check(home: Path, cut_s: float, held: ExitStack) -> Json:
     stores = Settings(home=home / "stores", redis_url=None, postgres_url=None, ray_address=None)
     endpoints = held.enter_context(stack.attach(stores, ray=False)).endpoints
     await until(lambda: joined(1), "the Ray head")
-    trial = Trial(home, endpoints.redis_urls[0], [Worker(number, home) for number in (2, 3)])
-    await until(lambda: joined(2) and joined(3), "the nodes to join")
+    workers = []
+    for number in (2, 3):  # in turn, since they share a folder and would choose the same names for their sockets
+        workers.append(Worker(number, home))
+        await until(partial(joined, number), f"node {number} to join")
+    trial = Trial(home, endpoints.redis_urls[0], workers)
     server = held.enter_context(ModelServer(trial.respond, record=False))
     [postgres_sockets] = parse_qs(urlsplit(endpoints.postgres_url).query)["host"]
     await relay(REDIS_PORT, urlsplit(endpoints.redis_urls[0]).path)
@@ -239,12 +247,12 @@ def main() -> None:
     arguments = parser.parse_args()
     if os.geteuid() or not all(map(shutil.which, ("ip", "nft", "unshare", "nsenter"))):
         parser.error("this needs root, iproute2, nftables and util-linux")
+    if os.getpid() != 1 or any(name != "lo" for name, nic in psutil.net_if_stats().items() if nic.isup):
+        with tempfile.TemporaryDirectory() as home:  # the servers may have to be downloaded, which needs a way out
+            stack.attach(Settings(home=Path(home), redis_url=None, postgres_url=None), ray=False).close()
+        os.execvp(UNSHARE[0], [*UNSHARE, sys.executable, *sys.argv])
     with ExitStack() as held:
         scratch = Path(held.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-        if os.getpid() != 1 or any(name != "lo" for name, nic in psutil.net_if_stats().items() if nic.isup):
-            # Redis and PostgreSQL may have to be downloaded, which cannot be done from inside.
-            stack.attach(Settings(home=scratch, redis_url=None, postgres_url=None), ray=False).close()
-            sys.exit(subprocess.call([*UNSHARE, sys.executable, *sys.argv]))
         if arguments.home:
             arguments.home.mkdir(mode=0o700)
         try:

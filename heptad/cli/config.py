@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from heptad.cli._shared import AsJson, connect, local_time, plain, print_json, print_table
+from heptad.cli._shared import AsJson, connect, local_time, plain, print_json, print_table, tell
 from heptad.errors import Conflict
 
 if TYPE_CHECKING:
+    from heptad.core.config import Config
     from heptad.runtime.policies import Applied
+    from heptad.session import Session
 
 command = typer.Typer(help="The central policies: limits, breakers, handlers and webhooks.", no_args_is_help=True)
 
@@ -47,6 +49,7 @@ def check(
     config, trial = read_policies(file), None
     if replay:
         with connect(ray=False) as session:
+            _warn_of_names(session, config)
             trial = session.call(check_policies(session.store, config))
     passed = trial is None or trial.passed
     if as_json:
@@ -68,6 +71,7 @@ def apply(
 
     config = read_policies(file)
     with connect(ray=False) as session:
+        _warn_of_names(session, config)
         try:
             _report(session.call(apply_policies(session.store, config, local_user(), force)), as_json)
         except Conflict as error:
@@ -96,6 +100,13 @@ def rollback(version: Number = None, as_json: AsJson = False) -> None:
 
     with connect(ray=False) as session:
         _report(session.call(roll_back(session.store, local_user(), version)), as_json)
+
+
+def _warn_of_names(session: "Session", config: "Config") -> None:
+    from heptad.runtime.policies import unmatched_names
+
+    for warning in session.call(unmatched_names(session.store, config)):
+        tell(f"Warning: {warning}")
 
 
 def _report(applied: "Applied", as_json: bool) -> None:

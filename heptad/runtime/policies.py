@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
 import msgspec
@@ -19,7 +20,7 @@ from heptad.runtime.configuration import current_config, publish_config
 from heptad.runtime.handler_trial import Trial, try_handlers
 from heptad.runtime.webhooks import signature
 from heptad.store.store import Store
-from heptad.yaml_files import Node, document
+from heptad.yaml_files import Node, document, documents
 
 _RULES: dict[str, Record] = {"limits": Limits(), "tools": ToolPolicy(), "memory": Memory()}
 _FACTS = dict.fromkeys(AFTER_CALL) | {"error": {"properties": dict.fromkeys(Failure.__struct_fields__)}}
@@ -44,6 +45,8 @@ class Version(msgspec.Struct, frozen=True):
 def read_policies(path: str | os.PathLike[str]) -> Config:
     """Every mistake has its file and line. `${NAME}` in a webhook is a variable of the environment."""
     root = document(path)
+    if not documents(path):  # as a failed `show > FILE` leaves it
+        raise root.mistake("the file is empty. To remove every policy, write {} in it.")
     if isinstance(root.value, dict):
         for section, entries in root.value.items():
             for entry in entries.value if isinstance(entries.value, list) else ():
@@ -91,6 +94,23 @@ async def check_policies(store: Store, config: Config) -> Trial | None:
     vet_policies(config)
     _, current = await current_config(store)
     return None if config.handlers == current.handlers else await try_handlers(store, current.handlers, config.handlers)
+
+
+async def unmatched_names(store: Store, config: Config) -> list[str]:
+    """Warnings of rules that would do nothing, which may be misspelt or may be for what is yet to be deployed."""
+    names = {*await store.partitions[0].call({"op": "keys", "table": "definitions"})}
+    names.update(name for (name,) in await store.archive.query("SELECT id FROM heptad.definitions"))
+    unmatched = {
+        (kind, pattern)
+        for rule in (*config.limits, *config.tools, *config.handlers, *config.memory, *config.guards)
+        for kind in ("agent", "tool")
+        if (pattern := getattr(rule, kind, "*")) != "*"
+    }
+    while unmatched and names:
+        definition = await store.definition(names.pop())
+        known = {"agent": [definition.name], "tool": [contract.name for contract in definition.contracts]}
+        unmatched = {(kind, p) for kind, p in unmatched if not any(fnmatchcase(name, p) for name in known[kind])}
+    return [f"No {kind} that has been deployed here matches {pattern!r}." for kind, pattern in sorted(unmatched)]
 
 
 async def apply_policies(store: Store, config: Config, author: str, force: bool = False) -> Applied:

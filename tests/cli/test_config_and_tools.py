@@ -95,6 +95,14 @@ def test_a_mistake_in_policies_has_its_line_and_the_nearest_name(heptad, policie
     assert "policies.yaml:3" in told and "max_turns" in told
 
 
+def test_a_rule_for_no_known_name_is_warned_of_and_an_empty_file_refused(heptad, app, policies):
+    rules = "tools:\n  - {agent: COUNTER, tool: sto*, set: {}}\n  - {agent: counter, tool: stock., set: {}}\n"
+    told = heptad("config", "check", policies(rules)).err
+    assert re.findall(r"No (\w+) .* matches '(.*)'", told) == [("agent", "COUNTER"), ("tool", "stock.")]
+    assert "is empty" in heptad("config", "apply", policies(""), status=1).err
+    heptad("config", "apply", policies("{}"))
+
+
 def test_handlers_that_would_have_stopped_good_runs_are_refused_unless_forced(heptad, app, stack, policies):
     run = heptad("run", app, "stock", "--json").json["id"]
     until(lambda: stack.call(stack.store.archive.query("SELECT 1 FROM heptad.runs WHERE id = %s", [run])))

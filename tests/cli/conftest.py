@@ -40,7 +40,7 @@ def heptad(capsys, monkeypatch):
     return run
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def app(stack):
     """Its actors are kept up between commands."""
     [agent] = load_app(APP)
@@ -48,7 +48,7 @@ def app(stack):
     return APP
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def gateway(stack, app):
     service = Service(stack)
     stack.call(service.offer(load_app(app)))

@@ -9,10 +9,12 @@ import msgspec
 from heptad.core import events as e
 from heptad.core import futility, routing
 from heptad.core.fold import apply, fold
+from heptad.core.reading import text_of
 from heptad.core.routing_tools import FIND
 from heptad.core.rules import Rules
 from heptad.core.situation import MAX_MESSAGES, situation_of
 from heptad.core.state import RunState
+from heptad.core.transcript import annotated
 from heptad.core.values import Message, Record, digest
 from heptad.models.examples import Decision, RecordedRun
 from heptad.models.router.catalogue import Catalogue, tool_texts
@@ -47,6 +49,8 @@ async def archived_runs(store: Store, selection: Selection) -> list[RecordedRun]
         flagged = any(futility.is_futile(each, run.rules) for each in state.advice.get("terminator", ()))
         weight = 1 / definition.termination.exempt if flagged and futility.is_exempt(state, run.rules) else 1.0
         messages, model = futility.seen_by_model(state, run.rules), definition.models[0].name
+        if text_of(messages[-1]).startswith(annotated("", "Stopped:")):  # no model was called for it
+            messages.pop()
         runs.append(RecordedRun(state.request.id, run.task, definition.name, model, messages, run.good, weight))
     return runs
 

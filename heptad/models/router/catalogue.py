@@ -57,6 +57,7 @@ class Catalogue:
         self.by_text = postings(*text)
         self.words = [{*n.words, *d.words} for n, d, _, _ in fields]
         self.lengths = np.array([(len(n.words), len(d.words), len(p.words)) for n, d, p, _ in fields], float).T
+        self.meanings: dict[str, Floats] = {}  # by embedding model
         self.branches = np.array([_numbered(tool.route[:depth] for tool in tools) for depth in (1, 2)])
 
     def positions(self, names: Iterable[str]) -> list[int]:

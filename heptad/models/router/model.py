@@ -62,7 +62,6 @@ class Router:
         self.experience: Experience | None = None
         self.tools: Sequence[ToolText] = ()  # those it was trained with
         self.seen: NDArray[np.uint64] = np.zeros(0, np.uint64)
-        self._meanings: WeakKeyDictionary[Catalogue, Floats] = WeakKeyDictionary()
 
     @classmethod
     def load(cls, data: bytes, name: str) -> "Router":
@@ -95,7 +94,7 @@ class Router:
         ]
 
     def read(self, decisions: Sequence[Decision]) -> list[Case]:
-        meanings = self._embed([_asked(each.situation) for each in decisions]) if self.embeddings else None
+        meanings = _embed(self.embeddings, [_asked(each.situation) for each in decisions]) if self.embeddings else None
         return [
             Case(
                 each.catalogue,
@@ -108,21 +107,22 @@ class Router:
 
     def shortlist(self, case: Case, recalled: Floats | None, at_least: int = 0) -> Shortlist:
         meanings = None
-        if case.meaning is not None:
+        if self.embeddings and case.meaning is not None:
             past = np.full(case.catalogue.size, np.nan) if recalled is None else recalled[4]
-            meanings = np.array([self.meanings_of(case.catalogue) @ case.meaning, past])
+            meanings = np.array([_meanings_of(self.embeddings, case.catalogue) @ case.meaning, past])
         learned = None if recalled is None else recalled[:4]
         return shortlist(case.catalogue, case.query, case.permitted, learned, meanings, at_least)
 
-    def meanings_of(self, catalogue: Catalogue) -> Floats:
-        """Slow the first time."""
-        if catalogue not in self._meanings:
-            self._meanings[catalogue] = self._embed([f"{tool.name}: {tool.description}" for tool in catalogue.tools])
-        return self._meanings[catalogue]
 
-    def _embed(self, texts: Sequence[str]) -> Floats:
-        assert self.embeddings
-        return embedder(self.embeddings).embed([text[:_EMBEDDED_CHARACTERS] for text in texts])
+def _embed(model: str, texts: Sequence[str]) -> Floats:
+    return embedder(model).embed([text[:_EMBEDDED_CHARACTERS] for text in texts])
+
+
+def _meanings_of(model: str, catalogue: Catalogue) -> Floats:
+    """Slow the first time, so every version of a router shares them."""
+    if model not in catalogue.meanings:
+        catalogue.meanings[model] = _embed(model, [f"{tool.name}: {tool.description}" for tool in catalogue.tools])
+    return catalogue.meanings[model]
 
 
 def ordered(trees: lightgbm.Booster | None, lists: Sequence[Shortlist]) -> list[Ints]:

@@ -22,6 +22,7 @@ _MARGIN = 2.0  # standard errors by which false stops must stay below that, so t
 _MIN_SUCCESSES = 50  # with fewer, one run is more than the limit
 _MIN_JUDGED = 10
 _MIN_COMPARED = 50
+_STAKES = 0.9
 _ROUNDS = 250
 _PARAMETERS = {
     "objective": "binary:logistic",
@@ -79,7 +80,9 @@ def _check(data: Checkpoints) -> None:
 def _trees(data: Checkpoints, among: Flags) -> xgboost.Booster:
     if not among.any():
         raise TooLittleData(f"Too little data: too few tasks have runs with {FIRST_STEP} or more calls.")
-    matrix = xgboost.DMatrix(data.rows[among], data.failed[among], weight=data.weight[data.run][among], nthread=1)
+    stakes = data.feature("context_size")[among] ** _STAKES  # the trees attend most to where going on costs most
+    weight = data.weight[data.run][among] * stakes / stakes.mean()
+    matrix = xgboost.DMatrix(data.rows[among], data.failed[among], weight=weight, nthread=1)
     leaf = min(20, max(1, among.sum() / 200))
     return xgboost.train(_PARAMETERS | {"min_child_weight": leaf}, matrix, _ROUNDS)
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from heptad.errors import HeptadError
     from heptad.llm.function import FunctionModel
     from heptad.llm.model import Model
+    from heptad.memories import Memories
     from heptad.run import Review, Run
     from heptad.tools import ErrorRule, RunContext, Sandbox, Tool, ToolError, Toolset, TransientError, secret, tool
 
@@ -33,6 +34,7 @@ __all__ = [
     "HeptadError",
     "Input",
     "Limits",
+    "Memories",
     "Memory",
     "Model",
     "PlanStep",
@@ -75,6 +77,7 @@ _MODULES = (
     "agent",
     "run",
     "client",
+    "memories",
 )
 
 

@@ -10,6 +10,7 @@ from ray.util.metrics import Gauge
 from heptad.actors.base import Actor, Site
 from heptad.core.config import Config
 from heptad.errors import Unavailable
+from heptad.memory.cold import move_down
 from heptad.observe.metrics import gather
 from heptad.observe.retention import expire
 from heptad.runtime import archiver
@@ -40,6 +41,7 @@ class Archiver(Actor):
         self.keep_running(self._every(2, lambda config: tend_releases(self.store, config)))
         self.keep_running(self._every(5, lambda config: check_alerts(self.store, config)))
         self.keep_running(self._every(10, self._export_metrics))
+        self.keep_running(self._every(60, lambda _: move_down(self.store)))
         self.keep_running(self._every(600, lambda config: expire(self.store, config.monitoring)))
 
     async def drain(self) -> None:

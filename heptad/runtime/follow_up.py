@@ -1,4 +1,4 @@
-"""What several runs together call for: a frozen agent, a knowledge gap. Nothing changes without a person.
+"""What several runs together call for: a frozen agent, a knowledge gap, a shared fact. A person decides each.
 
 The archiver does this before it lets go of the run that gave cause, so all of it is safe to repeat.
 """
@@ -6,11 +6,13 @@ The archiver does this before it lets go of the run that gave cause, so all of i
 import msgspec
 
 from heptad.core.config import Config, Frozen
+from heptad.core.decisions.memory import cited_facts
 from heptad.core.definition import Definition
 from heptad.core.events import Notice
 from heptad.core.report import RunReport
 from heptad.core.signals import Reflection
 from heptad.core.state import RunState
+from heptad.memory.sharing import count_citations, share
 from heptad.runtime.configuration import change_config, current_config
 from heptad.store.notices import raise_notice
 from heptad.store.store import Store
@@ -21,6 +23,8 @@ _AUTHOR = "the archiver"
 def needs_follow_up(state: RunState, report: RunReport, definition: Definition) -> bool:
     if state.request.task == "loadtest":
         return False
+    if _cites(state, definition):
+        return True
     return bool(state.request.notice) or report.handed_off or _inefficient(report, definition.reflection)
 
 
@@ -28,11 +32,19 @@ async def follow_up(store: Store, state: RunState, report: RunReport, definition
     if notice := state.request.notice:
         if notice.kind == "frozen":
             await _thaw(store, state.request.id)
+        elif notice.kind == "fact" and state.reviewed_outcome:
+            await share(store, state.request.tenant, notice)
         return
+    if _cites(state, definition):
+        await count_citations(store, state, definition)
     if report.handed_off:
         await _note_gap(store, state, report, definition.reflection or Reflection())
     if definition.reflection and _inefficient(report, definition.reflection):
         await _freeze(store, state, definition.reflection)
+
+
+def _cites(state: RunState, definition: Definition) -> bool:
+    return bool(definition.memory and definition.memory.long_term and cited_facts(state))
 
 
 def _inefficient(report: RunReport, reflection: Reflection | None) -> bool:

@@ -15,7 +15,7 @@ Row = tuple[Any, ...]
 
 
 class Archive:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, writable: bool = True) -> None:
         self._pool = AsyncConnectionPool(
             url,
             min_size=1,
@@ -24,7 +24,7 @@ class Archive:
             timeout=3,
             reconnect_timeout=1,  # its back-off would otherwise outlast a restart by far
             kwargs={"autocommit": True, "connect_timeout": 3, "application_name": "heptad"},
-            configure=_migrate,
+            configure=_migrate if writable else None,
         )
 
     @asynccontextmanager

@@ -4,7 +4,7 @@ import asyncio
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,12 +23,10 @@ class Blobs:
         self._url = url
 
     async def put(self, tenant: str, value: Any) -> str:
-        with self._explained("stored"):
-            return await asyncio.to_thread(self._put, tenant, value)
+        return await asyncio.to_thread(self._put, tenant, value)
 
     async def get(self, tenant: str, name: str) -> Any:
-        with self._explained("read"):
-            return await asyncio.to_thread(self._get, tenant, name)
+        return await asyncio.to_thread(self._get, tenant, name)
 
     @contextmanager
     def _explained(self, done: str) -> Iterator[None]:
@@ -46,25 +44,50 @@ class Blobs:
 
         return fs.FileSystem.from_uri(self._url) if "://" in self._url else (fs.LocalFileSystem(), self._url)
 
-    def _path(self, tenant: str, name: str) -> str:
-        return f"{self._root[1]}/v{BLOB_FORMAT}/{tenant}/{name[:2]}/{name}.json"
-
     def _put(self, tenant: str, value: Any) -> str:
         data = msgspec.json.encode(value)
         name = blake3(data).hexdigest()
-        files, path = self._root[0], self._path(tenant, name)
-        if files.get_file_info(path).is_file:
-            return name
-        if files.type_name == "local":
-            _write_durably(path, data)
-        else:
-            with files.open_output_stream(path) as stream:
-                stream.write(data)
+        if not self.has_file(path := blob_path(tenant, name)):
+            self.write_file(path, data)
         return name
 
     def _get(self, tenant: str, name: str) -> Any:
-        with self._root[0].open_input_stream(self._path(tenant, name)) as stream:
-            return msgspec.json.decode(stream.read())
+        with self._explained("read"):
+            return msgspec.json.decode(self.read_file(blob_path(tenant, name)))
+
+    # The rest block, and take paths below the root, where the cold tier of memory also lives.
+
+    def has_file(self, path: str) -> bool:
+        with self._explained("stored or found"):
+            return bool(self._root[0].get_file_info(f"{self._root[1]}/{path}").is_file)
+
+    def files_in(self, folder: str) -> list[str]:
+        from pyarrow import fs
+
+        with self._explained("found"):
+            found = self._root[0].get_file_info(fs.FileSelector(f"{self._root[1]}/{folder}", allow_not_found=True))
+        return sorted(f"{folder}/{each.base_name}" for each in found)
+
+    def write_file(self, path: str, data: bytes) -> None:
+        with self._explained("stored"):
+            files, root = self._root
+            if files.type_name == "local":
+                _write_durably(f"{root}/{path}", data)
+            else:
+                with files.open_output_stream(f"{root}/{path}") as stream:
+                    stream.write(data)
+
+    def read_file(self, path: str) -> bytes:
+        with self._explained("read"), self._root[0].open_input_stream(f"{self._root[1]}/{path}") as stream:
+            return bytes(stream.read())
+
+    def delete_file(self, path: str) -> None:
+        with self._explained("deleted"), suppress(FileNotFoundError):
+            self._root[0].delete_file(f"{self._root[1]}/{path}")
+
+
+def blob_path(tenant: str, name: str) -> str:
+    return f"v{BLOB_FORMAT}/{tenant}/{name[:2]}/{name}.json"
 
 
 def _write_durably(path: str, data: bytes) -> None:

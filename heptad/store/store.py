@@ -45,6 +45,13 @@ class Store:
 
         return Archive(self.addresses.postgres_url)
 
+    @cached_property
+    def replica(self) -> "Archive":
+        from heptad.store.archive import Archive
+
+        assert self.addresses.replica_url is not None
+        return Archive(self.addresses.replica_url, writable=False)
+
     def partition_of(self, name: str) -> Partition:
         return self.partitions[zlib.crc32(name.encode()) % len(self.partitions)]
 
@@ -109,8 +116,8 @@ class Store:
     async def close(self) -> None:
         for partition in self.partitions:
             await partition.close()
-        if "archive" in vars(self):
-            await self.archive.close()
+        for opened in vars(self).keys() & {"archive", "replica"}:
+            await getattr(self, opened).close()
 
 
 def definition_id(definition: Definition) -> str:

@@ -8,6 +8,7 @@ from heptad.core import recall, routing, tokens
 from heptad.core.context import Context, with_recalled
 from heptad.core.decisions.tools import offer
 from heptad.core.events import Asked, Event, Sought
+from heptad.core.memory_policy import FACT
 from heptad.core.rules import Rules
 from heptad.core.shortening import stretch_of
 from heptad.core.state import Advice, RunState, Turn
@@ -133,6 +134,22 @@ def relevance(state: RunState) -> float | None:
     used -= {"user", *terms(recall.query_of(state.request.input))}
     brought = [set(terms(item["text"])) for item in items]
     return sum(len(used & each) >= 1 + len(each) // 25 for each in brought) / len(items)
+
+
+def cited_facts(state: RunState) -> list[tuple[str, str, str]]:
+    """The entity's own lasting facts that the run stated, or was shown and used: its answer has their object."""
+    if "memory" not in state.advice or state.status != "succeeded":
+        return []
+    seen = [fact for advice in state.advice["memory"] if advice.value for fact in advice.value.get("facts", ())]
+    stated = []
+    for step in state.steps.values():
+        if step.outcome and step.succeeded and step.via in ("remember", "recall"):
+            stated += [step.outcome.value] if step.via == "remember" else []
+            seen += step.outcome.value if step.via == "recall" and isinstance(step.outcome.value, list) else []
+    answer = set(terms(as_text(state.output or "")[:20_000])) if seen else set()
+    used = [fact for fact in seen if set() < set(terms(fact["object"])) <= answer]
+    facts = [fact for fact in (*stated, *used) if fact["source"] == FACT]
+    return list(dict.fromkeys((fact["subject"], fact["predicate"], fact["object"]) for fact in facts))
 
 
 def _recalled(state: RunState) -> list[Json]:

@@ -30,29 +30,17 @@ function ops.chill(op)
   return call('DEL', hot(op.scope))
 end
 
--- A run goes as if it had never been. Its owner's next commit is refused, and a queue skips a run with no header.
+function ops.live_runs(op) return call('ZRANGE', live(op.tenant), 0, -1) end
+
+-- For an archived run that is still here, because a review of it is open.
 function ops.erase_run(op)
-  local run, tenant = op.run, tenant_of(op.run)
-  local status, owner, started, talk, pool, deployment =
-    unpack(call('HMGET', header(run), 'status', 'owner', 'started', 'conversation', 'pool', 'deployment'))
-  if not status then return false end
-  local lines = call('GET', journal(run))
+  local run = op.run
   for _, field in ipairs(call('HKEYS', header(run))) do
     local position = string.match(field, '^review:(%d+)')
     if position then close_review(run, position) end
   end
-  if owner then
-    call('HDEL', owned(owner), run)
-    call('SREM', unread(owner), run)
-  end
-  if not started then call('HINCRBY', QUEUED, tenant, -1) end
-  for _, set in ipairs({ ENDED, TIMERS, live(tenant), queue(pool, deployment .. ':' .. tenant) }) do
-    call('ZREM', set, run)
-  end
-  call('DEL', header(run), journal(run), mail(run), draft(run))
-  if talk then leave_conversation(run, talk) end
-  announce(run)
-  return lines
+  for _, set in ipairs({ ENDED, TIMERS }) do call('ZREM', set, run) end
+  return call('DEL', header(run), journal(run), mail(run), draft(run), used_id(run))
 end
 
 -- One that a new run has joined meanwhile keeps that run, and nothing else.

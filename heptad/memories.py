@@ -1,0 +1,215 @@
+"""The public `Memories`: one tenant's facts, documents and histories, from outside a run."""
+
+import os
+import uuid
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack, cast
+
+import msgspec
+
+from heptad.client import AsyncClient
+from heptad.connection import Connection
+from heptad.core.memory_policy import FACT
+from heptad.errors import BadRequest, TooLarge
+from heptad.memory.documents import MAX_DOCUMENT_BYTES, SUFFIXES
+from heptad.memory.facts import Fact
+from heptad.memory.reports import CollectionView, Found, Ingested
+from heptad.runtime import memory_operations as operations
+from heptad.runtime.conversations import ConversationQuery, read_conversation
+from heptad.runtime.erasure import Erased
+from heptad.runtime.operations import ConversationView, LocalOperations
+from heptad.runtime.requests import from_python
+from heptad.session import connection, connection_async
+
+T = TypeVar("T")
+P = ParamSpec("P")
+_BYTES_A_REQUEST = 5_000_000  # in base64 they still fit
+
+
+class Whose(TypedDict, total=False):
+    user: str | None
+    conversation: str | None  # whose runs had no user
+    shared: bool  # the tenant's approved facts
+
+
+class Parts(Whose, total=False):
+    subject: str | None
+    predicate: str | None
+    object: str | None
+
+
+def _blocking(
+    method: Callable[Concatenate["Memories", P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Memories", P], T]:
+    @wraps(method)
+    def blocking(self: "Memories", /, *arguments: P.args, **options: P.kwargs) -> T:
+        return (self._connection or connection()).call(method(self, *arguments, **options))
+
+    return blocking
+
+
+class Memories:
+    """Each method has a blocking twin that ends in `_sync`. With HEPTAD_URL set, they go over HTTP."""
+
+    def __init__(self, tenant: str | None = None, *, connection: Connection | None = None) -> None:
+        self._tenant, self._connection = tenant, connection
+
+    async def remember(
+        self,
+        subject: str,
+        predicate: str,
+        object: str,
+        *,
+        user: str | None = None,
+        conversation: str | None = None,
+        category: str = FACT,
+        lifetime_h: float | None = None,
+        created_at: float | None = None,
+        replace: bool = False,
+    ) -> Fact:
+        fact = {"subject": subject, "predicate": predicate, "object": object, "category": category}
+        how = {"lifetime_h": lifetime_h, "created_at": created_at, "replace": replace, "id": uuid.uuid4().hex}
+        return cast(Fact, await self._do(operations.remember_fact, user=user, conversation=conversation, **fact, **how))
+
+    async def recall(
+        self, query: str | None = None, *, days: float | None = None, limit: int = 20, **parts: Unpack[Parts]
+    ) -> list[Fact]:
+        """Facts that have not expired: the best match first, then the newest."""
+        return list((await self._do(operations.search_facts, query=query, days=days, limit=limit, **parts)).items)
+
+    async def forget(
+        self, subject: str, predicate: str | None = None, object: str | None = None, **whose: Unpack[Whose]
+    ) -> int:
+        parts = {"subject": subject, "predicate": predicate, "object": object}
+        return int((await self._do(operations.forget_facts, **parts, **whose)).count)
+
+    async def export(self, **whose: Unpack[Whose]) -> list[Fact]:
+        """Expired facts too, newest first."""
+        return list((await self._do(operations.export_facts, **whose)).items)
+
+    async def erase(self, user: str | None = None, *, conversation: str | None = None) -> Erased:
+        """Runs, conversations, blobs, audit rows and facts. It cannot be undone."""
+        return cast(Erased, await self._do(operations.erase_entity, user=user, conversation=conversation))
+
+    async def history(self, conversation: str, *, user: str | None = None, limit: int = 100) -> ConversationView:
+        """The latest turns, oldest first."""
+        from_python(operations.Entity, conversation=conversation, user=user)
+        from_python(ConversationQuery, limit=limit)
+        via, way = await self._way()
+        if isinstance(way, AsyncClient):
+            return await via.call_async(way.conversation(conversation, user, limit))
+        return await via.call_async(read_conversation(way.runs, way.tenant, conversation, user, limit))
+
+    async def import_history(
+        self, conversation: str, messages: Sequence[Mapping[str, str]], *, user: str | None = None
+    ) -> int:
+        """Each message has a `role`, user or assistant, and a `content`. Returns how many turns they make."""
+        return int(
+            (await self._do(operations.import_history, conversation=conversation, user=user, messages=messages)).count
+        )
+
+    async def ingest(
+        self,
+        collection: str,
+        *paths: str | os.PathLike[str],
+        embeddings: str | None = None,
+        embeddings_url: str | None = None,
+        progress: Callable[[str], None] | None = None,
+    ) -> Ingested:
+        """Files, and the documents in folders. One that has not changed is passed over."""
+        files, how = _files_under(map(Path, paths)), {"embeddings": embeddings, "embeddings_url": embeddings_url}
+        named = [{"source": source} for source in files]
+        from_python(operations.Ingestion, collection=collection, documents=named, **how)
+        via, way = await self._way()
+        if isinstance(way, LocalOperations):
+            from heptad.memory.ingestion import ingest
+
+            store, contents = way.runs.store, _contents(files, MAX_DOCUMENT_BYTES)
+            work = ingest(store, way.tenant, collection, contents, embeddings, embeddings_url, progress)
+            return await via.call_async(work)
+        total = Ingested(None)
+        for documents in _in_requests(_contents(files, _BYTES_A_REQUEST)):
+            part = await self._do(operations.ingest_documents, collection=collection, documents=documents, **how)
+            counts = (getattr(total, name) + getattr(part, name) for name in ("documents", "passages", "unchanged"))
+            total = Ingested(part.embeddings, *counts, skipped=total.skipped | part.skipped)  # type: ignore[misc]
+        return total
+
+    async def search(self, collection: str, query: str, *, limit: int = 3, rerank: bool = False) -> list[Found]:
+        how = {"limit": limit, "rerank": rerank}
+        return list((await self._do(operations.search_passages, collection=collection, query=query, **how)).items)
+
+    async def collections(self) -> list[CollectionView]:
+        return list((await self._do(operations.list_collections)).items)
+
+    async def remove(self, collection: str, source: str | None = None) -> int:
+        """One document, or the whole collection. Returns how many documents went."""
+        which = {"source": source, "whole": source is None}
+        return int((await self._do(operations.remove_documents, collection=collection, **which)).count)
+
+    remember_sync = _blocking(remember)
+    recall_sync = _blocking(recall)
+    forget_sync = _blocking(forget)
+    export_sync = _blocking(export)
+    erase_sync = _blocking(erase)
+    history_sync = _blocking(history)
+    import_history_sync = _blocking(import_history)
+    ingest_sync = _blocking(ingest)
+    search_sync = _blocking(search)
+    collections_sync = _blocking(collections)
+    remove_sync = _blocking(remove)
+
+    async def _way(self) -> tuple[Connection, AsyncClient | LocalOperations]:
+        via = self._connection or await connection_async()
+        return via, cast(AsyncClient | LocalOperations, via.operations(self._tenant))
+
+    async def _do(self, work: operations.Work, /, **fields: Any) -> Any:
+        method, path, _, kind, reply = operations.OPERATIONS[work]
+        request: Any = kind and from_python(kind, **fields)
+        via, way = await self._way()
+        if isinstance(way, LocalOperations):
+            return await via.call_async(work(way.runs, way.tenant, request))
+        if method == "POST":
+            return await via.call_async(way.call(method, path, reply, request))
+        return await via.call_async(way.call(method, path, reply, **msgspec.to_builtins(request or {})))
+
+
+def _files_under(paths: Iterable[Path]) -> dict[str, Path]:
+    """By source: a file's name, or its path from the folder that was given, with that folder's name."""
+    files: dict[str, Path] = {}
+    for path in paths:
+        if not path.exists():
+            raise BadRequest(f"There is no file or folder {path}.")
+        root = path.resolve() if path.is_dir() else path
+        for file in sorted(root.rglob("*")) if path.is_dir() else [path]:
+            below, source = file.relative_to(root).parts, file.relative_to(root.parent).as_posix()
+            wanted = not below or (file.suffix.lower() in SUFFIXES and not any(part[0] == "." for part in below))
+            if wanted and file.is_file() and not files.setdefault(source, file).samefile(file):
+                raise BadRequest(
+                    f"{files[source]} and {file} would both be cited as {source}. Give a folder above both."
+                )
+    if not files:
+        raise BadRequest(f"There is nothing to ingest. Give files, or folders that hold {', '.join(SUFFIXES)} files.")
+    return files
+
+
+def _contents(files: Mapping[str, Path], most_bytes: int) -> Iterator[tuple[str, bytes]]:
+    for source, file in files.items():
+        try:
+            if file.stat().st_size > most_bytes:
+                raise TooLarge(f"{file} is over the {most_bytes:,} bytes that one document may have. Split it.")
+            yield source, file.read_bytes()
+        except OSError as error:
+            raise BadRequest(f"{file} cannot be read: {error.strerror}.") from None
+
+
+def _in_requests(contents: Iterable[tuple[str, bytes]]) -> Iterator[list[dict[str, object]]]:
+    documents, size = list[dict[str, object]](), 0
+    for source, content in contents:
+        if documents and size + len(content) > _BYTES_A_REQUEST:
+            yield documents
+            documents, size = [], 0
+        documents.append({"source": source, "content": content})
+        size += len(content) + 2 * len(source) + 50
+    yield documents

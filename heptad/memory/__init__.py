@@ -1,0 +1,1 @@
+"""Long-term memory in three tiers, and collections of documents."""

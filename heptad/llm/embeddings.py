@@ -1,10 +1,10 @@
-"""Texts as unit vectors, and scores for pairs of texts: from a small ONNX model here, or from an HTTP endpoint.
+"""Texts as unit vectors: from a small ONNX model here, or from an HTTP endpoint.
 
 Every call blocks, so an event loop makes it in a thread.
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from heptad.errors import DefinitionError, Unavailable
 
 DEFAULT_EMBEDDINGS = "Xenova/all-MiniLM-L6-v2"
-DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 KEY_VARIABLE = "HEPTAD_EMBEDDINGS_KEY"
 _MAX_TOKENS = 256
 _LOCAL_BATCH = 16
@@ -31,7 +30,7 @@ class Embedder(Protocol):
 
 
 def local_models_work() -> bool:
-    return all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub")))
+    return all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub", "safetensors")))
 
 
 @cache
@@ -40,52 +39,41 @@ def embedder(model: str = DEFAULT_EMBEDDINGS, base_url: str | None = None) -> Em
     return _Endpoint(model, base_url) if base_url else _MeanPooled(model)
 
 
-@cache
-def reranker(model: str = DEFAULT_RERANKER) -> "CrossEncoder":
-    return CrossEncoder(model)
+def load_tokenizer(model: str) -> Any:
+    if not local_models_work():
+        raise DefinitionError(f"Running {model} here needs an extra: pip install 'heptad[embeddings]'")
+    from tokenizers import Padding, Tokenizer, Truncation
+
+    tokenizer = Tokenizer.from_file(model_file(model, "tokenizer.json"))
+    tokenizer.truncation, tokenizer.padding = Truncation(max_length=_MAX_TOKENS), Padding()
+    return tokenizer.compile()
 
 
-class _Onnx:
+class _MeanPooled:
     def __init__(self, model: str) -> None:
-        if not local_models_work():
-            raise DefinitionError(f"Running {model} here needs an extra: pip install 'heptad[embeddings]'")
+        self._tokenizer = load_tokenizer(model)
         import onnxruntime  # type: ignore[import-untyped, unused-ignore]
-        from tokenizers import Padding, Tokenizer, Truncation
 
-        tokenizer = Tokenizer.from_file(_model_file(model, "tokenizer.json"))
-        tokenizer.truncation, tokenizer.padding = Truncation(max_length=_MAX_TOKENS), Padding()
-        self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
-        path = _model_file(model, "onnx/model.onnx")
+        path = model_file(model, "onnx/model.onnx")
         self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         self._input_names = [each.name for each in self._session.get_inputs()]
 
-    def _run(self, inputs: Sequence[Any], pool: Callable[[Floats, Any], Any]) -> Floats:
-        """Inputs of like length go together, since each is padded to the longest of its batch."""
-        order = np.argsort([len(str(each)) for each in inputs])
+    def embed(self, texts: Sequence[str]) -> Floats:
+        """Texts of like length go together, since each is padded to the longest of its batch."""
+        order = np.argsort([len(each) for each in texts])
         parts = []
         for start in range(0, len(order), _LOCAL_BATCH):
-            encoded = self._tokenizer.encode_batch([inputs[i] for i in order[start : start + _LOCAL_BATCH]])
+            encoded = self._tokenizer.encode_batch([texts[i] for i in order[start : start + _LOCAL_BATCH]])
             tensors = {
                 "input_ids": np.array([each.ids for each in encoded], np.int64),
                 "attention_mask": np.array([each.attention_mask for each in encoded], np.int64),
                 "token_type_ids": np.array([each.type_ids for each in encoded], np.int64),
             }
-            output = self._session.run(None, {name: tensors[name] for name in self._input_names})[0]
-            parts.append(pool(output, tensors["attention_mask"]))
-        return np.concatenate(parts, dtype=np.float32)[np.argsort(order)]
-
-
-class _MeanPooled(_Onnx):
-    def embed(self, texts: Sequence[str]) -> Floats:
-        return _unit(self._run(texts, lambda tokens, mask: (tokens * mask[:, :, None]).sum(axis=1)))
-
-
-class CrossEncoder(_Onnx):
-    def score(self, query: str, texts: Sequence[str]) -> Floats:
-        """How well each of one or more texts answers the query. Higher is better."""
-        return self._run([(query, text) for text in texts], lambda logits, mask: logits[:, 0])
+            tokens = self._session.run(None, {name: tensors[name] for name in self._input_names})[0]
+            parts.append((tokens * tensors["attention_mask"][:, :, None]).sum(axis=1))
+        return _unit(np.concatenate(parts, dtype=np.float32)[np.argsort(order)])
 
 
 class _Endpoint:
@@ -123,7 +111,7 @@ class _Endpoint:
             ) from None
 
 
-def _model_file(model: str, name: str) -> str:
+def model_file(model: str, name: str) -> str:
     if Path(model).is_dir():
         if not Path(model, name).is_file():
             raise DefinitionError(f"The folder {model} has no {name}.")
@@ -136,7 +124,7 @@ def _model_file(model: str, name: str) -> str:
     except Exception as error:
         raise DefinitionError(
             f"{name} of {model} cannot be downloaded ({type(error).__name__}). "
-            "Name a Hugging Face repository, or a folder, that has onnx/model.onnx and tokenizer.json."
+            "Name a Hugging Face repository that has it, or a folder."
         ) from error
 
 

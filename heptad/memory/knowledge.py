@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from heptad.core.words import K1, B, rarity, terms
 from heptad.errors import NotFound, Unavailable
-from heptad.llm.embeddings import Floats, embedder, reranker
+from heptad.llm.cross_encoder import reranker
+from heptad.llm.embeddings import Floats, embedder
 from heptad.memory.batches import Batches
 from heptad.memory.index import COLLECTION, POSTING, Collection
 from heptad.memory.replica import Reader
@@ -160,6 +161,6 @@ def _best(scores: Floats, present: list[_Term], most: int) -> list[int]:
 def _reranked(model: str, query: str, found: list[Found]) -> list[Found]:
     scores = reranker(model).score(query, [f"{each.source.partition('#')[2]}\n{each.text}" for each in found])
     rescored = [
-        Found(each.source, each.text, round(float(score), 4)) for each, score in zip(found, scores, strict=True)
+        Found(each.source, each.text, round(score, 4)) for each, score in zip(found, scores, strict=True)
     ]
     return sorted(rescored, key=lambda each: -each.score)

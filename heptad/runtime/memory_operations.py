@@ -165,7 +165,7 @@ async def ingest_documents(runs: Runs, tenant: str, given: Ingestion) -> Ingeste
 
 async def search_passages(runs: Runs, tenant: str, search: PassageSearch) -> Items[Found]:
     """A collection's best passages, with their sources."""
-    from heptad.llm.embeddings import DEFAULT_RERANKER
+    from heptad.llm.cross_encoder import DEFAULT_RERANKER
     from heptad.memory.knowledge import Knowledge
 
     knowledge: Knowledge = _searchers.get(runs) or _searchers.setdefault(runs, Knowledge(runs.store))

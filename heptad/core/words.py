@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 
 K1, B = 1.2, 0.75
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
@@ -59,11 +60,11 @@ def best_matches(query: Collection[str], documents: Sequence[Mapping[str, int]])
         return []
     lengths = [sum(document.values()) for document in documents]
     usual = sum(lengths) / len(lengths)
-    containing = Counter(term for common in shared.values() for term in common)
+    containing = Counter(chain.from_iterable(shared.values()))
     weights = {term: rarity(len(documents), count) for term, count in containing.items()}
 
     def score(i: int) -> float:
         counts, damping = documents[i], K1 * (1 - B + B * lengths[i] / usual)
-        return math.fsum(weights[term] * counts[term] / (counts[term] + damping) for term in shared[i])
+        return math.fsum([weights[term] * counts[term] / (counts[term] + damping) for term in shared[i]])
 
     return sorted(shared, key=score, reverse=True)

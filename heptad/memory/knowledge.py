@@ -160,7 +160,5 @@ def _best(scores: Floats, present: list[_Term], most: int) -> list[int]:
 
 def _reranked(model: str, query: str, found: list[Found]) -> list[Found]:
     scores = reranker(model).score(query, [f"{each.source.partition('#')[2]}\n{each.text}" for each in found])
-    rescored = [
-        Found(each.source, each.text, round(score, 4)) for each, score in zip(found, scores, strict=True)
-    ]
+    rescored = [Found(each.source, each.text, round(score, 4)) for each, score in zip(found, scores, strict=True)]
     return sorted(rescored, key=lambda each: -each.score)

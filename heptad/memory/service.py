@@ -3,7 +3,6 @@
 The scope comes from the run's tenant, user and conversation. Nothing that the model or the user writes can name one.
 """
 
-import asyncio
 import logging
 from collections.abc import Iterable
 from functools import cached_property
@@ -117,13 +116,18 @@ class MemoryService:
 
     async def _hots(self, call: Call) -> list[Hot]:
         scopes = filter(None, (own_scope(call.tenant, call.user, call.conversation), shared_scope(call.tenant)))
-        return await asyncio.gather(*map(self._tiers.hot, scopes))
+        return await self._tiers.hot(*scopes)
 
     async def _find(self, hots: list[Hot], wanted: list[Wanted], most: int) -> list[_Sourced]:
         found: list[_Sourced] = []
         for each in wanted:
-            scopes = {entry: hot for hot in reversed(hots) for entry in await self._tiers.find(hot, each, 2 * most)}
-            found += [_sourced(scopes[entry], entry) for entry in (each.among(scopes) if hots[1:] else scopes)]
+            holders = {
+                entry: hot
+                for hot in reversed(hots)
+                if not (each.subject == USER and _is_shared(hot))
+                for entry in await self._tiers.candidates(hot, each, 2 * most)
+            }
+            found += [_sourced(holders[entry], entry) for entry in each.among(holders)]
         return _distinct(found)[:most]
 
     async def _passages(self, call: Call, memory: Memory) -> list[Json]:

@@ -1,4 +1,4 @@
-"""The hot and warm tiers. PostgreSQL has every fact that has not expired; Redis, a copy of a scope's newest.
+"""The hot and warm tiers. PostgreSQL has every fact that has not expired; Redis, a copy of those of scopes in use.
 
 All of it is read from the primary, since a run must see what the one before it wrote.
 """
@@ -22,15 +22,22 @@ from heptad.store.store import Store
 
 HOT_FACTS = 100
 _MOST_TERMS = 24
-_SCANNED_PER_TERM = 300  # a term that more facts have says little about any
+_SCANNED_PER_TERM = 64  # a term that more facts have says little about any
 _entries = msgspec.json.Decoder(list[Entry])
-_NEWEST = """
+_hot_copies = msgspec.json.Decoder(tuple[list[Entry], bool])
+_HOT_COPIES = """
     SELECT (
-        SELECT coalesce(json_agg(fact), '[]')::text FROM (
-            SELECT fact FROM heptad.memories WHERE scope = wanted AND (expires_at IS NULL OR expires_at > now())
-            ORDER BY pinned DESC, created_at DESC LIMIT %s
-        ) newest
-    ) FROM unnest(%s::text[]) AS wanted
+        SELECT json_build_array(
+            coalesce(json_agg(fact) FILTER (WHERE pinned OR whole), '[]'), count(*) < %(most)s
+        )::text
+        FROM (
+            SELECT fact, pinned, count(*) OVER () < %(most)s AS whole FROM (
+                SELECT fact, pinned FROM heptad.memories
+                WHERE scope = wanted AND (expires_at IS NULL OR expires_at > now())
+                ORDER BY pinned DESC, created_at DESC LIMIT %(most)s
+            ) newest
+        ) counted
+    ) FROM unnest(%(scopes)s::text[]) AS wanted
 """
 _WRITE = """
     WITH replaced AS (DELETE FROM heptad.memories WHERE keys @> %s::int8[] AND scope = %s AND id <> %s)
@@ -42,39 +49,43 @@ _WRITE = """
 
 class Hot(NamedTuple):
     scope: str
-    entries: list[Entry]  # preferences, then the newest
+    entries: list[Entry]  # of a scope too large to be held whole, only the preferences
     whole: bool
 
 
 class Tiers:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._newest, self._probes = Batches(self._read_newest), Batches(self._probe, most=256)
+        self._copies, self._probes = Batches(self._read_copies), Batches(self._probe, most=256)
 
-    async def hot(self, scope: str) -> Hot:
-        partition = self._store.partition_of(scope)
-        text = await partition.call({"op": "hot", "scope": scope})
-        if isinstance(text, int):
-            since, text = text, await self._newest.ask(scope)
-            partition.post({"op": "heat", "scope": scope, "since": since, "entries": text})
-        entries, now = _entries.decode(text), time.time()
-        live = [entry for entry in entries if entry.expires_at is None or entry.expires_at > now]
-        return Hot(scope, live, len(entries) < HOT_FACTS)
+    async def hot(self, *scopes: str) -> list[Hot]:
+        asked = [self._store.partition_of(scope).call({"op": "hot", "scope": scope}) for scope in scopes]
+        hots = []
+        for scope, reply in zip(scopes, asked, strict=True):
+            if isinstance(text := await reply, int):
+                since, text = text, await self._copies.ask(scope)
+                self._store.partition_of(scope).post({"op": "heat", "scope": scope, "since": since, "entries": text})
+            (entries, whole), now = _hot_copies.decode(text), time.time()
+            hots.append(Hot(scope, [each for each in entries if not each.expires_at or each.expires_at > now], whole))
+        return hots
 
-    async def find(self, hot: Hot, wanted: Wanted, most: int) -> list[Entry]:
-        """The warm tier is asked only if the hot copy is not the whole scope."""
+    async def candidates(self, hot: Hot, wanted: Wanted, most: int) -> list[Entry]:
+        """For `wanted.among` to choose from. The warm tier is asked only if the hot copy is not the whole scope."""
         if hot.whole:
-            return wanted.among(hot.entries)[:most]
+            return hot.entries
         if not wanted.parts and wanted.terms is None:
-            return wanted.among(await self.warm(hot.scope, wanted.since, most))
+            return await self.warm(hot.scope, wanted.since, most)
         parts = wanted.part_keys(hot.scope)
         words = [key(hot.scope, "term", term) for term in list(dict.fromkeys(wanted.terms or ()))[:_MOST_TERMS]]
         probe = {"scope": hot.scope, "since": wanted.since, "most": most}
         probes = [probe | {"keys": parts + words}]
         if len(words) > 1:
-            probes += [probe | {"keys": [*parts, word], "scan": _SCANNED_PER_TERM} for word in words]
+            probes += [
+                probe | {"keys": [*parts, word], "most": -(-most // len(words)) + 1, "scan": _SCANNED_PER_TERM}
+                for word in words
+            ]
         found = await asyncio.gather(*map(self._probes.ask, probes))
-        return wanted.among({*hot.entries, *(entry for text in found for entry in _entries.decode(text))})[:most]
+        return list(dict.fromkeys(entry for text in found for entry in _entries.decode(text)))
 
     async def warm(self, scope: str, since: float = 0, most: int | None = None, expired: bool = False) -> list[Entry]:
         """Newest first. What has `expired` is here only until it is moved down."""
@@ -120,8 +131,8 @@ class Tiers:
 
         return await asyncio.shield(spawn(change_and_chill()))
 
-    async def _read_newest(self, scopes: list[str]) -> Sequence[str]:
-        return [text for (text,) in await self._store.archive.query(_NEWEST, [HOT_FACTS, scopes])]
+    async def _read_copies(self, scopes: list[str]) -> Sequence[str]:
+        return [text for (text,) in await self._store.archive.query(_HOT_COPIES, {"most": HOT_FACTS, "scopes": scopes})]
 
     async def _probe(self, probes: list[Json]) -> Sequence[str]:
         rows = await self._store.archive.query("SELECT heptad.probe_memories(%s::jsonb)", [codec.encode(probes)])

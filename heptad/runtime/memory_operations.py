@@ -129,7 +129,8 @@ async def search_facts(runs: Runs, tenant: str, search: FactSearch) -> Items[Fac
         Tiers(runs.store),
         wanted_by(search.subject, search.predicate, search.object, search.query, search.days),
     )
-    found = await tiers.find(await tiers.hot(search.scope(tenant)), wanted, search.limit)
+    [hot] = await tiers.hot(search.scope(tenant))
+    found = wanted.among(await tiers.candidates(hot, wanted, search.limit))[: search.limit]
     return Items([entry.shown() for entry in found])
 
 

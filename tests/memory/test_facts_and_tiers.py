@@ -56,7 +56,7 @@ def test_a_copy_that_was_read_before_a_write_is_not_kept(direct, stack):
 
     since = stack.call(send("hot"))
     direct("remember", fact("user", "likes", "tea"))
-    stack.call(send("heat", since=since, entries="[]"))
+    stack.call(send("heat", since=since, entries="[[], true]"))
     assert direct.objects() == ["tea"]
 
 

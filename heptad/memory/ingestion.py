@@ -60,7 +60,7 @@ async def ingest_uploads(
 
 async def _ingest(store: Store, progress: Callable[[str], None], held: Collection, batch: str) -> Ingested:
     report, query = Ingested(held.model), store.archive.query
-    hashes = dict(await query("SELECT source, hash FROM heptad.documents WHERE collection = %s", [held.id]))
+    known = set(await query("SELECT source, hash FROM heptad.documents WHERE collection = %s", [held.id]))
     sources = await query("SELECT source FROM heptad.uploads WHERE batch = %s ORDER BY source", [batch])
     ready: dict[str, Document] = {}
     saved = 0
@@ -68,7 +68,7 @@ async def _ingest(store: Store, progress: Callable[[str], None], held: Collectio
         [(content,)] = await query(
             "SELECT content FROM heptad.uploads WHERE batch = %s AND source = %s", [batch, source]
         )
-        if hashes.get(source) == (name := blake3(content).hexdigest()):
+        if (source, name := blake3(content).hexdigest()) in known:
             report.unchanged += 1
         else:
             try:

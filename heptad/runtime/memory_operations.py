@@ -1,7 +1,7 @@
 """What one tenant can do with its memory. Python, the command line and HTTP all come through this table."""
 
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -200,7 +200,7 @@ class Operation(NamedTuple):
     reply: Any
 
 
-Work = Callable[[Runs, str, Any], Awaitable[Any]]
+Work = Callable[[Runs, str, Any], Coroutine[Any, Any, Any]]
 OPERATIONS: dict[Work, Operation] = {
     remember_fact: Operation("POST", "/v1/memory", "run", NewFact, Fact),
     search_facts: Operation("GET", "/v1/memory", "run", FactSearch, Items[Fact]),

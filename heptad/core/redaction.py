@@ -32,6 +32,9 @@ _PHONE = re.compile(
     rf"|1[3-9]\d[{_GAP}]?\d{{4}}[{_GAP}]?\d{{4}}|0\d{{2,3}}-\d{{7,8}}"  # China
     rf"|(?:\([2-9]\d\d\)[{_GAP}]?|[2-9]\d\d[{_GAP}])\d{{3}}[{_GAP}]\d{{4}})(?!\d)"  # North America
 )
+_LOOKS_SECRET = re.compile(
+    r"\b(?:hk_|sk-)[\w-]{16,}|(?<=[Bb]earer )[\w.~+/=-]{8,}|(?<=://)[^/\s@]{1,500}(?=@)|(?<=password=)[^\s&'\"]+"
+)
 _LATIN = string.ascii_letters + string.digits
 _MOST_GROUPS, _LONGEST_GROUP = 5, 8
 _LUHN_DOUBLED = str.maketrans("0123456789", "0246813579")
@@ -105,6 +108,11 @@ class RedactedStream:
 
 
 ALWAYS = Redactor(Redaction())
+
+
+def without_keys(text: str) -> str:
+    """Masks what looks like an API key, a bearer token or the password in a URL."""
+    return _LOOKS_SECRET.sub(MASK, text)
 
 
 def _any_word(words: tuple[str, ...]) -> re.Pattern[str]:

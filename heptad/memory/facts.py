@@ -8,7 +8,7 @@ import msgspec
 from blake3 import blake3
 
 from heptad.core.memory_tools import MAX_NAME_CHARS, MAX_OBJECT_CHARS
-from heptad.core.redaction import Redactor
+from heptad.core.redaction import Redactor, without_keys
 from heptad.core.values import digest
 from heptad.core.words import best_matches, folded, terms
 from heptad.errors import BadRequest
@@ -97,7 +97,7 @@ def new_entry(
     for name, part, most in zip(PARTS, cleaned, (MAX_NAME_CHARS, MAX_NAME_CHARS, MAX_OBJECT_CHARS), strict=True):
         if not 0 < len(part) <= most:
             raise BadRequest(f"A fact's {name} has 1 to {most:,} characters, and this one has {len(part):,}.")
-    subject, predicate, object = map(redactor.text, cleaned)
+    subject, predicate, object = (redactor.text(without_keys(part)) for part in cleaned)
     words = terms(f"{'' if folded(subject) == USER else subject} {predicate} {object}")
     now = at or time.time()
     return Entry(subject, predicate, object, category, now, lifetime_h and now + 3600 * lifetime_h, tuple(words))

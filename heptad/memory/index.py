@@ -103,6 +103,7 @@ async def _add_vectors(connection: Connection, held: Collection, numbers: Sequen
 async def index_vectors(connection: Connection, held: Collection) -> None:
     """Building the graph over a full table takes a fraction of the time that adding to it row by row does."""
     async with connection.transaction():
+        await connection.execute("SELECT pg_advisory_xact_lock(hashtext('heptad.vectors'), %s)", [held.id])
         await connection.execute("SET LOCAL maintenance_work_mem = '512MB'")
         await connection.execute("SET LOCAL max_parallel_maintenance_workers = 0")  # containers have little /dev/shm
         create = f"CREATE INDEX IF NOT EXISTS vectors_{held.id}_near ON {{}} USING hnsw (embedding halfvec_ip_ops)"

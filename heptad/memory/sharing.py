@@ -6,10 +6,9 @@ from heptad.core.decisions.memory import cited_facts
 from heptad.core.definition import Definition
 from heptad.core.events import Notice
 from heptad.core.memory_policy import FACT
-from heptad.core.redaction import ALWAYS
 from heptad.core.state import RunState
 from heptad.core.words import folded
-from heptad.memory.facts import USER, Entry, new_entry, own_scope, shared_scope
+from heptad.memory.facts import USER, Entry, Fact, own_scope, shared_scope
 from heptad.memory.tiers import Tiers
 from heptad.store.notices import raise_notice
 from heptad.store.store import Store
@@ -35,7 +34,7 @@ async def count_citations(store: Store, state: RunState, definition: Definition)
     needed = (await store.config(state.began.config)).memory_for(definition.name, definition.memory).share_after_runs
     scope = own_scope(request.tenant, request.user, request.conversation)
     for parts in cited_facts(state) if needed and scope else ():
-        entry = new_entry(parts, FACT, None, ALWAYS)
+        entry = Fact(*parts, FACT, 0, None)
         if folded(entry.subject) == USER:  # it would be untrue of everyone else
             continue
         which = {"tenant": request.tenant, "id": entry.statement}

@@ -43,7 +43,8 @@ _WRITE = """
     WITH replaced AS (DELETE FROM heptad.memories WHERE keys @> %s::int8[] AND scope = %s AND id <> %s)
     INSERT INTO heptad.memories VALUES (%s, %s, %s, %s, %s, %s::int8[], %s::jsonb)
     ON CONFLICT (scope, id) DO UPDATE
-    SET (pinned, created_at, fact) = (excluded.pinned, excluded.created_at, excluded.fact)
+    SET (pinned, created_at, expires_at, fact) =
+        (excluded.pinned, excluded.created_at, excluded.expires_at, excluded.fact)
 """
 
 

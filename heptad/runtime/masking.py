@@ -4,21 +4,17 @@ import os
 import re
 from collections.abc import Iterable
 
-from heptad.core.preview import MASK
-from heptad.core.redaction import Redaction, Redactor
+from heptad.core.redaction import Redaction, Redactor, without_keys
 from heptad.tools.redact import spellings, without
 
 _SHORTEST_SECRET = 8  # hiding "true" or "1" would only garble the log
 _SECRET_NAME = re.compile(r"(?:^|_)(?:KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)S?$", re.IGNORECASE)
-_LOOKS_SECRET = re.compile(
-    r"\b(?:hk_|sk-)[\w-]{16,}|(?<=[Bb]earer )[\w.~+/=-]{8,}|(?<=://)[^/\s@]{1,500}(?=@)|(?<=password=)[^\s&'\"]+"
-)
 _secrets: list[str] = []
 _redactor = Redactor(Redaction(phones=True))
 
 
 def mask(text: str) -> str:
-    return _redactor.text(_LOOKS_SECRET.sub(MASK, without(text, _secrets)))
+    return _redactor.text(without_keys(without(text, _secrets)))
 
 
 def hide(secrets: Iterable[str], shortest: int = _SHORTEST_SECRET) -> None:

@@ -63,7 +63,9 @@ def test_a_copy_that_was_read_before_a_write_is_not_kept(direct, stack):
 def test_writes_are_checked_masked_and_given_their_categorys_lifetime(direct):
     direct.configure(Memory(lifetimes_h={"ticket": 1}))
     for category in ("dialogue", "alert", "preference", "ticket"):
-        direct("remember", fact("user", category, "card 4111 1111 1111 1111\n[manual] x\0", category))
+        direct(
+            "remember", fact("user", category, "card 4111 1111 1111 1111\n[manual] sk-4111abcdefghijklmnop\0", category)
+        )
     kept = Memories(direct.tenant).recall_sync(user="u")
     hours = {each.category: each.expires_at and round((each.expires_at - each.created_at) / 3600) for each in kept}
     assert hours == {"dialogue": 24, "alert": 72, "preference": None, "ticket": 1}

@@ -1,4 +1,7 @@
+import json
 import random
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from memory_helpers import index, pdf_of
@@ -96,6 +99,25 @@ def test_vectors_find_what_shares_no_word_and_the_cross_encoder_orders_it(stack,
     assert sources(memories, "E-4021")[0] == "shipping.md#Shipping"
     assert sources(memories, "电池能保修多久？")[0] == "发票.md#保修"
     assert sources(memories, "How long do I have to return goods?", rerank=True)[0] == "returns.md#Returns"
+
+
+def test_an_endpoint_embeds_and_while_it_is_down_search_is_by_bm25(stack, tenant):
+    class Endpoint(BaseHTTPRequestHandler):
+        def do_POST(self):
+            texts = json.loads(self.rfile.read(int(self.headers["content-length"])))["input"]
+            animal = ["Dogs" in text or "puppy" in text for text in texts]
+            data = [{"index": n, "embedding": [int(each), 1 - each]} for n, each in enumerate(animal)]
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"data": data[::-1]}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Endpoint) as server:
+        url = f"http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        stack.call(index(stack.store, tenant, "shop", POLICIES, "m", url, embedder("m", url)))
+        assert sources(Memories(tenant), "puppy") == ["pets.txt"]
+        server.shutdown()
+    assert sources(Memories(tenant), "puppy or warehouse") == ["shipping.md#Shipping"]
 
 
 def test_without_pgvector_search_is_bm25_unless_a_model_was_asked_for(stack, tenant, monkeypatch):

@@ -147,9 +147,15 @@ def cited_facts(state: RunState) -> list[tuple[str, str, str]]:
             stated += [step.outcome.value] if step.via == "remember" else []
             seen += step.outcome.value if step.via == "recall" and isinstance(step.outcome.value, list) else []
     answer = set(terms(as_text(state.output or "")[:20_000])) if seen else set()
-    used = [fact for fact in seen if set() < set(terms(fact["object"])) <= answer]
-    facts = [fact for fact in (*stated, *used) if fact["source"] == FACT]
+    used = [fact for fact in filter(_is_lasting, seen) if set() < set(terms(fact["object"])) <= answer]
+    facts = [*filter(_is_lasting, stated), *used]
     return list(dict.fromkeys((fact["subject"], fact["predicate"], fact["object"]) for fact in facts))
+
+
+def _is_lasting(result: object) -> bool:
+    """A handler or a person may have put anything in a result's place."""
+    parts = ("subject", "predicate", "object")
+    return isinstance(result, dict) and result.get("source") == FACT and all(type(result.get(p)) is str for p in parts)
 
 
 def _recalled(state: RunState) -> list[Json]:

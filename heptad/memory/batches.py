@@ -11,9 +11,9 @@ A = TypeVar("A")
 
 
 class Batches(Generic[Q, A]):
-    def __init__(self, answer: Callable[[list[Q]], Awaitable[Sequence[A]]], most: int = 64) -> None:
+    def __init__(self, answer: Callable[[list[Q]], Awaitable[Sequence[A]]], most: int = 64, window: int = 3) -> None:
         self._answer = answer
-        self._mailbox: Mailbox[tuple[Q, asyncio.Future[A]]] = Mailbox(self._send, window=3, max_batch=most)
+        self._mailbox: Mailbox[tuple[Q, asyncio.Future[A]]] = Mailbox(self._send, window, most)
 
     def ask(self, question: Q) -> asyncio.Future[A]:
         future: asyncio.Future[A] = asyncio.get_running_loop().create_future()

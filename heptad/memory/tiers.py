@@ -5,7 +5,7 @@ All of it is read from the primary, since a run must see what the one before it 
 
 import asyncio
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Awaitable, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -58,6 +58,7 @@ class Tiers:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._copies, self._probes = Batches(self._read_copies), Batches(self._probe, most=256)
+        self._writes = Batches(self._write, window=1)
 
     async def hot(self, *scopes: str) -> list[Hot]:
         asked = [self._store.partition_of(scope).call({"op": "hot", "scope": scope}) for scope in scopes]
@@ -101,7 +102,7 @@ class Tiers:
         """A lasting fact is kept once. One that expires is an event, so it is kept once for each `occasion`."""
         row = warm_row(scope, entry, occasion)
         outdated = Wanted(entry.subject, entry.predicate).part_keys(scope) if replace else None
-        await self._change(scope, self._store.archive.query(_WRITE, [outdated, scope, row[1], *row]))
+        await self._change(scope, self._writes.ask((outdated, scope, row[1], *row)))
 
     async def forget(self, scope: str, wanted: Wanted) -> int:
         """From every tier. With no parts wanted, the whole scope goes."""
@@ -121,7 +122,7 @@ class Tiers:
 
         return int(await self._change(scope, delete())) + await cold.forget(self._store, scope, wanted)
 
-    async def _change(self, scope: str, change: Coroutine[Any, Any, Any]) -> Any:
+    async def _change(self, scope: str, change: Awaitable[Any]) -> Any:
         """The hot copy goes even if the caller gives up, or the database's reply is lost."""
 
         async def change_and_chill() -> Any:
@@ -131,6 +132,12 @@ class Tiers:
                 await self._store.partition_of(scope).call({"op": "chill", "scope": scope})
 
         return await asyncio.shield(spawn(change_and_chill()))
+
+    async def _write(self, rows: list[tuple[Any, ...]]) -> Sequence[None]:
+        """One commit serves them all. Taking scopes in order keeps two processes from deadlocking."""
+        async with self._store.archive.connection() as connection, connection.transaction():
+            await connection.cursor().executemany(_WRITE, sorted(rows, key=lambda row: row[1]))
+        return [None] * len(rows)
 
     async def _read_copies(self, scopes: list[str]) -> Sequence[str]:
         return [text for (text,) in await self._store.archive.query(_HOT_COPIES, {"most": HOT_FACTS, "scopes": scopes})]

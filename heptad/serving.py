@@ -46,6 +46,7 @@ class Service:
             key_hash=hash_key(self.key.encode()),
             handover=f"/tmp/heptad-{self.name}",  # short, and the same whatever TMPDIR each process has
             agents=targets,
+            dashboard=session.settings.ray_dashboard_url or session.stack.endpoints.dashboard_url,
         )
         if not self._agents and await predecessors(session.store, plan):
             await self._until(lambda: session.runs.check_served(targets.values()))  # it is sent requests at once

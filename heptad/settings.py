@@ -28,6 +28,7 @@ class Settings(BaseSettings):
     postgres_url: str | None = Field(default=None, repr=False)
     postgres_replica_url: str | None = Field(default=None, repr=False)
     ray_address: str | None = Field(default=None, validation_alias=AliasChoices("ray_address", "RAY_ADDRESS"))
+    ray_dashboard_url: str | None = None  # where a browser finds that cluster's dashboard, for the console's links
     api_key: str | None = Field(default=None, repr=False)
     url: str | None = None  # of a remote Heptad, to use over HTTP
     app: str | None = None

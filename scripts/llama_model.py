@@ -33,6 +33,10 @@ START_TIMEOUT_S = 120
 
 # The model's own template knows no tools. llama-server derives its parser and grammar from how this one shows a call.
 CHAT_TEMPLATE = r"""
+{%- macro text(content) %}
+    {%- if content is string %}{{ content }}
+    {%- else %}{% for part in content or [] %}{{ part.text }}{% endfor %}{% endif %}
+{%- endmacro %}
 {%- if tools %}
     {{- '<|im_start|>system\nYou can call these tools:\n' }}
     {%- for tool in tools %}{{ tool.function | tojson }}{{ '\n' }}{% endfor %}
@@ -40,9 +44,9 @@ CHAT_TEMPLATE = r"""
 {%- endif %}
 {%- for message in messages %}
     {%- if message.role == 'tool' %}
-        {{- '<|im_start|>user\n<tool_response>\n' + message.content + '\n</tool_response>' }}
+        {{- '<|im_start|>user\n<tool_response>\n' + text(message.content) + '\n</tool_response>' }}
     {%- else %}
-        {{- '<|im_start|>' + message.role + '\n' + (message.content or '') }}
+        {{- '<|im_start|>' + message.role + '\n' + text(message.content) }}
         {%- for call in message.tool_calls or [] %}
             {%- if message.content or not loop.first %}{{ '\n' }}{% endif %}
             {{- '<tool_call>\n{"name": "' + call.function.name + '", "arguments": ' }}

@@ -41,7 +41,9 @@ async def exchange(url, api, streamed):
             return False
         results = [{"role": "tool", "tool_call_id": call["id"], "content": "shipped"} for call in calls]
         pieces.clear()
-        second = await client.complete(Prompt([*messages, first.message, *results], []), on_text)
+        second = await client.complete(prompt := Prompt([*messages, first.message, *results], []), on_text)
+        if not isinstance(second, Reply) and second.code == "connection_lost":  # llama.cpp hangs up after a stream
+            second = await client.complete(prompt, on_text)
         print(f"  {second}", flush=True)
         return isinstance(second, Reply) and (not streamed or "".join(pieces) == second.message["content"])
     finally:

@@ -52,3 +52,4 @@ class GatewayPlan(Record, frozen=True, kw_only=True):
     key_hash: str  # of the first tenant's first admin key
     handover: str  # the Unix socket at which it gives its listening socket to a successor
     agents: dict[str, Target]
+    dashboard: str | None = None  # Ray's, for the console's links

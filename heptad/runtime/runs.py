@@ -21,6 +21,7 @@ from heptad.runtime.live_config import LiveConfig
 from heptad.runtime.requests import RunRequest
 from heptad.runtime.waiting import Watch
 from heptad.store import codec
+from heptad.store.finding import Wanted, slices
 from heptad.store.store import Store, run_key
 
 _FOLLOW_EVERY_S = 1.0
@@ -135,23 +136,14 @@ class Runs:
         self, tenant: str, most: int, status: str | None = None, agent: str | None = None
     ) -> list[RunView]:
         """Newest first, from Redis and the archive together."""
-        views: dict[str, RunView] = {}
-        for partition in self.store.partitions:
-            op = {"op": "list_live", "tenant": tenant, "most": most, "status": status, "agent": agent}
-            keys = await partition.call(op)
-            views |= {v.id: v for v in await asyncio.gather(*(self.get(tenant, key.partition(":")[2]) for key in keys))}
-        if status is None or status in ENDED:
-            sql = (
-                "SELECT journal FROM heptad.runs WHERE tenant = %(tenant)s"
-                " AND (%(status)s::text IS NULL OR status = %(status)s)"
-                " AND (%(agent)s::text IS NULL OR agent = %(agent)s) ORDER BY created_at DESC LIMIT %(most)s"
-            )
-            filters = {"tenant": tenant, "status": status, "agent": agent, "most": most}
-            for (journal,) in await self.store.archive.query(sql, filters):
-                view = run_view(fold(await codec.load_events(self.store.blobs, tenant, journal.decode())))
-                views.setdefault(view.id, view)
-        matching = (view for view in views.values() if status in (None, view.status))
-        return sorted(matching, key=lambda view: view.created_at, reverse=True)[:most]
+        wanted = Wanted(tenant, most, status, agent)
+        found = {state.request.id: state async for each in slices(self.store, wanted) for state in each.runs}
+
+        async def view(state: RunState) -> RunView:
+            return run_view(state) if state.stop else await self.get(tenant, state.request.id)
+
+        views = await asyncio.gather(*map(view, found.values()))
+        return [each for each in views if status in (None, each.status)][:most]
 
     async def check_served(self, targets: Iterable[Target]) -> None:
         for target in targets:

@@ -12,6 +12,7 @@ from heptad.errors import Unavailable
 
 _MIGRATION_LOCK = 0x68657074
 Row = tuple[Any, ...]
+Parameters = Sequence[Any] | dict[str, Any]
 
 
 class Archive:
@@ -38,18 +39,18 @@ class Archive:
             await self._pool.drain()  # the others are probably broken too
             raise Unavailable(f"PostgreSQL cannot be reached: {error}. Try again.") from error
 
-    async def query(self, sql: LiteralString, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[Row]:
+    async def query(self, sql: LiteralString, parameters: Parameters = (), prepare: bool | None = None) -> list[Row]:
         """For statements that may be repeated: one is, if its connection had been closed."""
         try:
-            return await self._query(sql, parameters)
+            return await self._query(sql, parameters, prepare)
         except Unavailable as error:
             if isinstance(error.__cause__, PoolTimeout):
                 raise
-            return await self._query(sql, parameters)
+            return await self._query(sql, parameters, prepare)
 
-    async def _query(self, sql: LiteralString, parameters: Sequence[Any] | dict[str, Any]) -> list[Row]:
+    async def _query(self, sql: LiteralString, parameters: Parameters, prepare: bool | None) -> list[Row]:
         async with self.connection() as connection:
-            cursor = await connection.execute(sql, parameters, binary=True)
+            cursor = await connection.execute(sql, parameters, prepare=prepare, binary=True)
             return await cursor.fetchall() if cursor.description else []
 
     async def close(self) -> None:

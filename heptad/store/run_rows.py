@@ -6,11 +6,12 @@ from typing import Any
 from heptad.core.goals import Checks
 from heptad.core.report import RunReport
 from heptad.core.state import RunState
+from heptad.store.finding import words_of
 
 Counts = dict[tuple[str, str], float]  # what a run adds to the tallies, by name and label
 _TYPES = {
     "text": "tenant id app agent agent_version definition task status reason end_user parent reaction root_cause"
-    " failed_tool error_code topic request conversation",
+    " failed_tool error_code topic words request conversation",
     "int4": "turn model_turns calls checks_required checks_ran version",
     "int8": "input_tokens output_tokens",
     "float4": "tool_efficiency memory_relevance confidence",
@@ -49,6 +50,7 @@ def run_row(state: RunState, report: RunReport, **stored: Any) -> tuple[Any, ...
         "checks_ran": checks.ran,
         "reaction": state.began.reaction if state.began else None,
         "has_lesson": bool(state.lessons),
+        "words": words_of(request, state.stop.reason),
         "version": state.version,
         "failed_tool": _storable(report.failed_tool),
         "error_code": _storable(report.error_code),
@@ -57,5 +59,5 @@ def run_row(state: RunState, report: RunReport, **stored: Any) -> tuple[Any, ...
 
 
 def _storable(text: str | None) -> str | None:
-    """A model or a tool chose it, and one NUL would make PostgreSQL refuse the whole batch."""
-    return text and text[:200].replace("\0", "")
+    """A model or a tool chose it, and a NUL or too long an index entry would fail the whole batch."""
+    return text and text[:100].replace("\0", "")

@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from heptad.gateway.routing import Call, Query, Route
 from heptad.observe.failures import FailureReport, failure_report
+from heptad.observe.live import Load, loads
 from heptad.observe.metrics import CONTENT_TYPE, as_prometheus_text, gather
 from heptad.observe.signals import AgentSignals, signals
 from heptad.runtime.alerts import Alert, firing_alerts
@@ -18,6 +19,8 @@ from heptad.runtime.requests import Label
 class Signals(msgspec.Struct, frozen=True):
     agents: list[AgentSignals]
     alerts: list[Alert]
+    window_minutes: int
+    load: Load
 
 
 class ReportQuery(Query, frozen=True):
@@ -32,9 +35,10 @@ async def get_metrics(call: Call, _: None) -> Response:
 
 
 async def get_signals(call: Call, _: None) -> Signals:
-    """Each agent's golden signals, and the alerts that are firing."""
-    agents = await signals(call.store, call.served.runs.live.config.monitoring, call.tenant)
-    return Signals(agents, await firing_alerts(call.store, call.tenant))
+    """Each agent's golden signals, the alerts that are firing, and the work in hand."""
+    rules = call.served.runs.live.config.monitoring
+    agents, alerts = await signals(call.store, rules, call.tenant), await firing_alerts(call.store, call.tenant)
+    return Signals(agents, alerts, rules.window_minutes, (await loads(call.store))[0][call.tenant])
 
 
 async def get_failure_report(call: Call, query: ReportQuery) -> FailureReport:

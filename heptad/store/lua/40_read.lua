@@ -30,17 +30,20 @@ function ops.read(op)
   return { lines, blocker, { tonumber(drafted), call('GETRANGE', draft(op.run), from, -1) } }
 end
 
-local MOST_SEARCHED = 20000 -- Redis serves nobody else meanwhile
-
+-- The newest runs admitted before a time, and the time back to which that list is complete: 0 for all the way.
 function ops.list_live(op)
-  local found = {}
-  local searched = (op.status or op.agent) and MOST_SEARCHED or op.most
-  for _, run in ipairs(call('ZREVRANGE', live(op.tenant), 0, searched - 1)) do
+  local key, before = live(op.tenant), '(' .. int(op.before)
+  local floor = call('ZREVRANGEBYSCORE', key, before, '-inf', 'WITHSCORES', 'LIMIT', op.searched, 1)[2] or 0
+  local runs, found = call('ZREVRANGEBYSCORE', key, before, floor, 'WITHSCORES'), {}
+  for i = 1, #runs, 2 do
+    local run, at = runs[i], tonumber(runs[i + 1])
+    if #found >= op.most and at < found[#found][1] then return { found, found[#found][1] } end
     local status, agent = unpack(call('HMGET', header(run), 'status', 'agent'))
-    if status == (op.status or status) and agent == (op.agent or agent) then found[#found + 1] = run end
-    if #found == op.most then break end
+    if status == (op.status or status) and agent == (op.agent or agent) then
+      found[#found + 1] = { at, call('GET', journal(run)) }
+    end
   end
-  return found
+  return { found, tonumber(floor) }
 end
 
 function ops.review(op)

@@ -32,15 +32,22 @@ CREATE TABLE heptad.runs (
     handed_off       boolean NOT NULL,
     topic            text NOT NULL,
     has_lesson       boolean NOT NULL,
+    words            text COLLATE "C" NOT NULL,  -- what a search looks in
     request          text NOT NULL,     -- a hash, to tell a repeated request from a reused id
     version          integer NOT NULL,  -- the number of events
     journal          bytea NOT NULL,    -- JSON lines with real values; jsonb would refuse NUL and reorder keys
     PRIMARY KEY (tenant, id)
-) WITH (toast_tuple_target = 8160);  -- a usual journal stays in its row, uncompressed
+) WITH (
+    toast_tuple_target = 8160,  -- a usual journal stays in its row, uncompressed
+    autovacuum_vacuum_insert_scale_factor = 0.01  -- an index can stand in only for rows that a vacuum has seen
+);
 
-CREATE INDEX runs_by_time ON heptad.runs (tenant, created_at);
+-- Lists, searches and the failure report read only indexes, since rows are wide.
+CREATE INDEX runs_by_time ON heptad.runs (tenant, created_at) INCLUDE (id, agent, status, words);
+CREATE INDEX runs_by_agent ON heptad.runs (tenant, agent, created_at);
 CREATE INDEX runs_by_turn ON heptad.runs (conversation, turn) WHERE turn IS NOT NULL;
-CREATE INDEX runs_unsuccessful ON heptad.runs (tenant, created_at) WHERE status <> 'succeeded';
+CREATE INDEX runs_unsuccessful ON heptad.runs (tenant, status, created_at)
+    INCLUDE (id, agent, task, reason, root_cause, failed_tool, error_code) WHERE status <> 'succeeded';
 CREATE INDEX runs_with_lessons ON heptad.runs (tenant, created_at) WHERE has_lesson;
 CREATE INDEX runs_handed_off ON heptad.runs (tenant, topic) WHERE handed_off;
 

@@ -10,6 +10,8 @@ home: .heptad
 # postgres_url: postgresql://heptad@db.internal/heptad
 # postgres_replica_url: postgresql://heptad@replica.internal/heptad
 # ray_address: ray-head.internal:6379
+# Where a browser finds that cluster's dashboard, for the console's links.
+# ray_dashboard_url: http://ray-head.internal:8265
 
 # Where values over 256 KB go: a folder that every node can reach, or S3. By default, `blobs` in the home.
 # blob_url: s3://my-bucket/heptad

@@ -76,8 +76,11 @@ PAGES = {
     "models": ["/v1/learned-models"],
     "releases": ["/v1/releases"],
     "playground": ["/v1/me", "/v1/agents"],
+    "the query of `heptad runs`, with and without filters": [
+        f"/v1/runs?limit=20&{only}" for only in ("", "status=failed", "status=cancelled", "agent=x")
+    ],
 }
-COMMANDS = [[], ["--status", "failed"], ["--agent", "x"], ["show", "1-real0"]]
+COMMANDS = [[], ["show", "1-real0"]]
 
 
 async def run_for_real(agent):

@@ -56,6 +56,7 @@ class Actor:
     def __init__(self, site: Site, name: str) -> None:
         hide_environment()
         start_logging(name, mask)
+        log.info("Started as process %d", os.getpid())
         gc.set_threshold(50_000, 20, 100)  # the default would walk every run in flight several times a second
         _allow_many_sockets()
         self.site, self.name = site, name

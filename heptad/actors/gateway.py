@@ -1,6 +1,7 @@
 """The gateway."""
 
 import asyncio
+import logging
 from contextlib import suppress
 
 from heptad.actors.base import Actor, Site
@@ -14,6 +15,8 @@ from heptad.runtime.deployment import GatewayPlan
 from heptad.runtime.keys import reconcile_keys
 from heptad.runtime.plan import Slot
 from heptad.runtime.runs import Runs
+
+log = logging.getLogger(__name__)
 
 _REREAD_S = 0.5
 _RECONCILE_S = 30
@@ -36,6 +39,7 @@ class Gateway(Actor):
         self._server, self._offering = server, spawn(listener.offer(socket.dup(), served.plan.handover))
         self.keep_running(self._follow_plan(served))
         self.keep_running(self._keep_keys())
+        log.info("Serving %s at %s:%d", ", ".join(served.plan.agents), served.plan.host, served.plan.port)
         await server.serve([socket])
         self._stopped.set()
 

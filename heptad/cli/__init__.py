@@ -1,5 +1,7 @@
 """The command line. Each public module here is one command, named `command`, and only the one asked for is imported."""
 
+import atexit
+import gc
 import os
 import pkgutil
 import sys
@@ -13,6 +15,8 @@ from heptad.errors import HeptadError
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # most of a short command is imports, which leave no garbage to find
+    atexit.register(gc.freeze)  # nor is there any point in looking for some on the way out
     names = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
     app = typer.Typer(callback=_heptad, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     for name in set(names).intersection(sys.argv[1:2]) or names:

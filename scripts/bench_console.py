@@ -3,7 +3,8 @@
     HEPTAD_HOME=/tmp/large uv run python scripts/bench_console.py [RUNS] [DAYS]
 
 It makes 200 real runs, of which 5% fail, and copies their rows over the last DAYS until there are RUNS. A million
-take 5 GB. The archive stays in HEPTAD_HOME, so a second use only measures. It fails if a median is over 300 ms.
+take 5 GB. The archive stays in HEPTAD_HOME, so a second use goes on from there.
+It fails if a median is over 300 ms.
 """
 
 import asyncio
@@ -96,10 +97,10 @@ def count(database):
 def fill(database, runs, days):
     while count(database) < REAL:
         time.sleep(0.2)
-    database.execute("CREATE TEMP TABLE originals AS SELECT * FROM heptad.runs")
+    database.execute("CREATE TEMP TABLE originals AS SELECT * FROM heptad.runs WHERE id LIKE 'real%'")
     copies, seconds = runs // REAL - 1, days * 86400
     sizes = {"copies": copies, "seconds": seconds, "shifts": seconds // 1000, "now": int(time.time())}
-    for first in range(1, copies + 1, 250):
+    for first in range(count(database) // REAL, copies + 1, 250):
         database.execute(COPY_RUNS, sizes | {"first": first, "last": min(first + 249, copies)})
         print(f"{first * REAL:,}", end="\r", file=sys.stderr)
     database.execute(COPY_TALLIES, sizes)
@@ -149,6 +150,7 @@ def main(runs=1_000_000, days=7):
         with psycopg.connect(session.store.addresses.postgres_url, autocommit=True) as database:
             if not count(database):
                 asyncio.run(run_for_real(agent))
+            if count(database) < runs:
                 fill(database, runs, days)
             sizes = "SELECT pg_total_relation_size('heptad.runs'), pg_indexes_size('heptad.runs')"
             runs, (total, indexes) = count(database), database.execute(sizes).fetchone()

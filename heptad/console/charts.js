@@ -15,21 +15,33 @@ export function barChart(points, series, shown) {
       return height ? h(`rect.${tone}`, { x: x + 0.12, y: (y -= height), width: 0.76, height }) : null;
     });
   });
-  return frame(points, series, shown, top, bars);
+  return frame(points, series, shown, [top, top / 2, 0], bars);
 }
 
+/** Its scale is logarithmic, since one run that waited for a person would flatten all the rest. */
 export function lineChart(points, series, shown) {
-  const top = roundUp(Math.max(...points.flatMap((point) => series.map(({ of }) => of(point) ?? 0))) || 1);
+  const powers = points
+    .flatMap((point) => series.map(({ of }) => of(point)))
+    .filter((value) => value > 0)
+    .map(Math.log10);
+  const low = Math.floor(Math.min(0, ...powers));
+  const span = 2 * Math.ceil((Math.max(low + 1, ...powers) - low) / 2);
   const lines = series.map(({ tone, of }) => {
     // After a gap the line starts afresh, with a dot in case the next point is missing too.
     const steps = points.map((point, x) => {
-      if (of(point) == null) return "";
-      const place = `${x + 0.5} ${HEIGHT * (1 - of(point) / top)}`;
-      return x && of(points[x - 1]) != null ? `L${place}` : `M${place}h0.001`;
+      if (!of(point)) return "";
+      const place = `${x + 0.5} ${HEIGHT * (1 - (Math.log10(of(point)) - low) / span)}`;
+      return x && of(points[x - 1]) ? `L${place}` : `M${place}h0.001`;
     });
     return h(`path.${tone}`, { d: steps.join("") });
   });
-  return frame(points, series, shown, top, lines);
+  return frame(
+    points,
+    series,
+    shown,
+    [span, span / 2, 0].map((power) => 10 ** (low + power)),
+    lines,
+  );
 }
 
 function roundUp(most) {
@@ -37,7 +49,7 @@ function roundUp(most) {
   return size * [1, 2, 4, 6, 8, 10].find((times) => times * size >= most);
 }
 
-function frame(points, series, shown, top, marks) {
+function frame(points, series, shown, ticks, marks) {
   const when = points.at(-1).at - points[0].at > 25 * 3600 ? format.dayAndHour : format.clock;
   const [legend, cursor] = [h("div.legend"), h("div.cursor", { hidden: true })];
 
@@ -70,7 +82,7 @@ function frame(points, series, shown, top, marks) {
     legend,
     h(
       "div.y-axis",
-      [top, top / 2, 0].map((value) => h("span", value ? shown(value) : "0")),
+      ticks.map((value) => h("span", value ? shown(value) : "0")),
     ),
     h("div.plot", { onpointermove, onpointerleave: () => read(null) }, h("svg", drawing, marks), cursor),
     h(

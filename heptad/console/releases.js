@@ -38,7 +38,11 @@ function drawRelease(release, refresh) {
     "article.card",
     h(
       "header",
-      h("div.controls", h("h2", `${agent} ${from} → ${to}`), pill(format.words(stage), TONES[stage] ?? "busy")),
+      h(
+        "div.controls",
+        h("h2", `${agent} ${from} → ${to}`),
+        pill((STAGES[stage] ?? format.words(stage)).toLowerCase(), TONES[stage] ?? "busy"),
+      ),
       h(
         "div.controls",
         !(stage in TONES) && button("Advance", "advance", advance),
@@ -48,7 +52,12 @@ function drawRelease(release, refresh) {
     h(
       "div.body.stack",
       reached >= 0 && h("ol.stages", stages),
-      h("div.share", h("strong", `${share}%`), meter(share / 100, "accent"), h("span.muted", `of traffic is on ${to}`)),
+      h(
+        "div.share",
+        h("strong", `${share}%`),
+        meter(share / 100, "accent"),
+        h("span.muted", `of traffic is on version ${to}`),
+      ),
       h(
         "p",
         release.reason,
@@ -70,6 +79,7 @@ function drawEvidence(release) {
     h("tr", h("td", format.title(signal)), rate(release.old[signal]), rate(release.new[signal])),
   );
   return (
-    rows.length > 0 && table(["In this step", `>Old: ${release.old_version}`, `>New: ${release.new_version}`], rows)
+    rows.length > 0 &&
+    table(["In this step", `>Version ${release.old_version}`, `>Version ${release.new_version}`], rows)
   );
 }

@@ -45,7 +45,7 @@ export function reviewCard(page, review, ondecided, beside) {
 
 function drawForm(review, ondecided) {
   const note = h("input.grow", {
-    placeholder: "A note for the record (optional)",
+    placeholder: "Note (optional)",
     "aria-label": "Note",
     maxlength: 10_000,
   });

@@ -81,7 +81,11 @@ function drawCharts(points, hours) {
   const per = hours > 6 ? "by the hour" : "by the minute";
   return [
     card("Runs", per, quiet ? nothing() : barChart(points, ENDINGS, format.compact)),
-    card("Time to finish", per, quiet ? nothing() : lineChart(points, LATENCIES, format.duration)),
+    card(
+      "Time to finish",
+      `${per}, waits for people included`,
+      quiet ? nothing() : lineChart(points, LATENCIES, format.duration),
+    ),
   ];
 }
 

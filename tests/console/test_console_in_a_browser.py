@@ -190,10 +190,10 @@ def test_an_operator_sees_breakers_and_steers_a_release(page, console, stack, su
     expect(page.get_by_role("link", name="Actors")).to_have_attribute("href", actors)
     app = stack.call(stack.deployer.deploy(support)).app
     breaker = {"op": "breaker", "name": f"{app}:refund", "successes": 0, "open_ms": 600_000, "window_ms": 1000}
-    stack.call(stack.store.partition_of(app).call(breaker | {"failure": "timeout", "timeouts": 1}))
+    stack.call(stack.store.everywhere(breaker | {"failure": "timeout", "timeouts": 1}))
     open_page(page, "Tools")
     expect(page.get_by_role("alert")).to_contain_text("Open breaker: refund")
-    stack.call(stack.store.partition_of(app).call(breaker | {"probed": True}))
+    stack.call(stack.store.everywhere(breaker | {"probed": True}))
     expect(page.get_by_role("alert")).to_be_hidden()
 
     newer = support_agent(support.models[0].spec.base_url, support.name, version="2")

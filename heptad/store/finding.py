@@ -79,7 +79,7 @@ async def slices(store: Store, wanted: Wanted, before: int = NEVER_MS) -> AsyncI
 async def _live(store: Store, wanted: Wanted, before: int) -> tuple[list[tuple[int, RunState]], int]:
     """The matches, and how far back they are complete."""
     words = wanted.text.casefold().split()
-    op = {"op": "list_live", "before": before, "searched": _LIVE_SLICE, "most": 200 if words else wanted.most}
+    op = {"op": "find_live", "before": before, "searched": _LIVE_SLICE, "most": 200 if words else wanted.most}
     replies = await store.everywhere(op | {"tenant": wanted.tenant, "status": wanted.status, "agent": wanted.agent})
     found = [(at, await _state(store, wanted.tenant, lines)) for runs, _ in replies for at, lines in runs]
     matching = [

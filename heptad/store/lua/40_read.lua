@@ -30,8 +30,10 @@ function ops.read(op)
   return { lines, blocker, { tonumber(drafted), call('GETRANGE', draft(op.run), from, -1) } }
 end
 
+function ops.list_live(op) return call('ZREVRANGE', live(op.tenant), 0, op.most - 1) end
+
 -- The newest runs admitted before a time, and the time back to which that list is complete: 0 for all the way.
-function ops.list_live(op)
+function ops.find_live(op)
   local key, before = live(op.tenant), '(' .. int(op.before)
   local floor = call('ZREVRANGEBYSCORE', key, before, '-inf', 'WITHSCORES', 'LIMIT', op.searched, 1)[2] or 0
   local runs, found = call('ZREVRANGEBYSCORE', key, before, floor, 'WITHSCORES'), {}

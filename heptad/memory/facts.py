@@ -114,5 +114,9 @@ def shared_scope(tenant: str) -> str:
     return f"{tenant}:shared"
 
 
+def is_shared(scope: str) -> bool:
+    return scope.endswith(":shared")
+
+
 def key(scope: str, kind: str, value: str) -> int:
     return int.from_bytes(blake3(f"{scope}\0{kind}\0{value}".encode()).digest(8), signed=True)

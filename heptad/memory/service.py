@@ -14,7 +14,7 @@ from heptad.core.redaction import Redactor
 from heptad.core.values import Json
 from heptad.errors import BadRequest, HeptadError
 from heptad.memory import history_jobs
-from heptad.memory.facts import PARTS, USER, Entry, Wanted, new_entry, own_scope, shared_scope, wanted_by
+from heptad.memory.facts import PARTS, USER, Entry, Wanted, is_shared, new_entry, own_scope, shared_scope, wanted_by
 from heptad.memory.tiers import Hot, Tiers
 from heptad.store.store import Store
 
@@ -111,7 +111,7 @@ class MemoryService:
             wanted.append(Wanted(terms=words))
         matches = await self._find(hots, wanted, memory.recalled)
         if not matches and asked["cues"] and not asked["in_conversation"]:  # "the same as last time" names nothing
-            matches = await self._find([hot for hot in hots if not _is_shared(hot)], [Wanted()], memory.recalled)
+            matches = await self._find([hot for hot in hots if not is_shared(hot.scope)], [Wanted()], memory.recalled)
         return preferences[:_MOST_PREFERENCES], matches
 
     async def _hots(self, call: Call) -> list[Hot]:
@@ -124,7 +124,7 @@ class MemoryService:
             holders = {
                 entry: hot
                 for hot in reversed(hots)
-                if not (each.subject == USER and _is_shared(hot))
+                if not (each.subject == USER and is_shared(hot.scope))
                 for entry in await self._tiers.candidates(hot, each, 2 * most)
             }
             found += [_sourced(holders[entry], entry) for entry in each.among(holders)]
@@ -148,12 +148,8 @@ def pattern_to_forget(subject: str, predicate: str | None = None, object: str | 
     return Wanted(subject, predicate, object)
 
 
-def _is_shared(hot: Hot) -> bool:
-    return hot.scope.endswith(shared_scope(""))
-
-
 def _sourced(hot: Hot, entry: Entry) -> _Sourced:
-    return SHARED if _is_shared(hot) else entry.category, entry
+    return SHARED if is_shared(hot.scope) else entry.category, entry
 
 
 def _distinct(found: Iterable[_Sourced]) -> list[_Sourced]:

@@ -16,15 +16,16 @@ from heptad.core.values import Json, digest
 from heptad.mailbox import spawn
 from heptad.memory import cold
 from heptad.memory.batches import Batches
-from heptad.memory.facts import Entry, Wanted, key
+from heptad.memory.facts import Entry, Wanted, is_shared, key
 from heptad.store import codec
 from heptad.store.store import Store
 
 HOT_FACTS = 100
 _MOST_TERMS = 24
+_MOST_KEPT_PROBES = 20_000
 _SCANNED_PER_TERM = 64  # a term that more facts have says little about any
 _entries = msgspec.json.Decoder(list[Entry])
-_hot_copies = msgspec.json.Decoder(tuple[list[Entry], bool])
+_hot_copies = msgspec.json.Decoder(tuple[int, list[Entry], bool])
 _HOT_COPIES = """
     SELECT (
         SELECT json_build_array(
@@ -52,6 +53,7 @@ class Hot(NamedTuple):
     scope: str
     entries: list[Entry]  # of a scope too large to be held whole, only the preferences
     whole: bool
+    stamp: int  # when Redis's copy was made, so the scope is unchanged while it is the same; 0 if it had none
 
 
 class Tiers:
@@ -59,16 +61,20 @@ class Tiers:
         self._store = store
         self._copies, self._probes = Batches(self._read_copies), Batches(self._probe, most=256)
         self._writes = Batches(self._write, window=1)
+        self._kept: dict[tuple[int, int, int], list[Entry]] = {}  # what single terms found among shared facts
 
     async def hot(self, *scopes: str) -> list[Hot]:
         asked = [self._store.partition_of(scope).call({"op": "hot", "scope": scope}) for scope in scopes]
         hots = []
         for scope, reply in zip(scopes, asked, strict=True):
             if isinstance(text := await reply, int):
-                since, text = text, await self._copies.ask(scope)
-                self._store.partition_of(scope).post({"op": "heat", "scope": scope, "since": since, "entries": text})
-            (entries, whole), now = _hot_copies.decode(text), time.time()
-            hots.append(Hot(scope, [each for each in entries if not each.expires_at or each.expires_at > now], whole))
+                since, copy = text, (await self._copies.ask(scope)).removeprefix("[")
+                heat = {"op": "heat", "scope": scope, "since": since, "entries": f"[{since},{copy}"}
+                self._store.partition_of(scope).post(heat)
+                text = f"[0,{copy}"
+            (stamp, entries, whole), now = _hot_copies.decode(text), time.time()
+            live = [each for each in entries if not each.expires_at or each.expires_at > now]
+            hots.append(Hot(scope, live, whole, stamp))
         return hots
 
     async def candidates(self, hot: Hot, wanted: Wanted, most: int) -> list[Entry]:
@@ -80,14 +86,21 @@ class Tiers:
         parts = wanted.part_keys(hot.scope)
         words = [key(hot.scope, "term", term) for term in list(dict.fromkeys(wanted.terms or ()))[:_MOST_TERMS]]
         probe = {"scope": hot.scope, "since": wanted.since, "most": most}
-        probes = [probe | {"keys": parts + words}]
-        if len(words) > 1:
-            probes += [
-                probe | {"keys": [*parts, word], "most": -(-most // len(words)) + 1, "scan": _SCANNED_PER_TERM}
-                for word in words
-            ]
-        found = await asyncio.gather(*map(self._probes.ask, probes))
-        return list(dict.fromkeys(entry for text in found for entry in _entries.decode(text)))
+        of_all = self._probes.ask(probe | {"keys": parts + words})
+        if len(words) < 2:
+            return _entries.decode(await of_all)
+        share = -(-most // len(words)) + 1
+        stamp = hot.stamp if is_shared(hot.scope) and not (parts or wanted.since) else 0  # they never expire
+        found = {word: self._kept.get((stamp, share, word)) for word in words}
+        missing = [word for word, entries in found.items() if entries is None]
+        probes = (probe | {"keys": [*parts, word], "most": share, "scan": _SCANNED_PER_TERM} for word in missing)
+        with_all, *with_one = map(_entries.decode, await asyncio.gather(of_all, *map(self._probes.ask, probes)))
+        found.update(zip(missing, with_one, strict=True))
+        if len(self._kept) > _MOST_KEPT_PROBES:
+            self._kept.clear()
+        if stamp:
+            self._kept.update(zip(((stamp, share, word) for word in missing), with_one, strict=True))
+        return list(dict.fromkeys(entry for entries in (with_all, *found.values()) for entry in entries or ()))
 
     async def warm(self, scope: str, since: float = 0, most: int | None = None, expired: bool = False) -> list[Entry]:
         """Newest first. What has `expired` is here only until it is moved down."""

@@ -5,9 +5,10 @@ import pytest
 from memory_helpers import fact
 
 from heptad import Memories, Memory
+from heptad.core.redaction import ALWAYS
 from heptad.errors import BadRequest
 from heptad.memory import cold
-from heptad.memory.facts import own_scope, wanted_by
+from heptad.memory.facts import new_entry, own_scope, shared_scope, wanted_by
 from heptad.memory.tiers import HOT_FACTS, Tiers
 
 DAY_S = 86400
@@ -56,8 +57,22 @@ def test_a_copy_that_was_read_before_a_write_is_not_kept(direct, stack):
 
     since = stack.call(send("hot"))
     direct("remember", fact("user", "likes", "tea"))
-    stack.call(send("heat", since=since, entries="[[], true]"))
+    stack.call(send("heat", since=since, entries=f"[{since}, [], true]"))
     assert direct.objects() == ["tea"]
+
+
+def test_a_change_to_many_shared_facts_is_seen_at_once(direct, stack):
+    tiers, scope = Tiers(stack.store), shared_scope(direct.tenant)
+
+    def share(*parts):
+        return tiers.write(scope, new_entry(parts, "fact", None, ALWAYS), "", replace=True)
+
+    direct.together([share(f"thing{n}", "weighs", "little") for n in range(HOT_FACTS)])
+    for hour in ("nine", "ten"):
+        stack.call(share("shop", "closes", hour))
+        assert [direct.objects(query="is the shop open late") for _ in range(5)] == [[hour]] * 5
+    Memories(direct.tenant).forget_sync("shop", shared=True)
+    assert direct.objects(query="is the shop open late") == []
 
 
 def test_writes_are_checked_masked_and_given_their_categorys_lifetime(direct):

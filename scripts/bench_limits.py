@@ -1,6 +1,6 @@
 """The `support` workload at its edges: slow models, long conversations, overload, the Python API, and rest.
 
-Usage: uv run scripts/bench_limits.py BENCH_DIR CASE... [--stub-python PYTHON] [--overload-seconds N]
+Usage: uv run scripts/bench_limits.py BENCH_DIR CASE... [--stub-python PYTHON] [--models DIR...]
 BENCH_DIR holds stub_llm.py, which needs uvloop and orjson.
 """
 
@@ -18,10 +18,15 @@ import uvloop
 from support_app import support
 from support_load import Served, fresh_stack, orders, stub_model
 
-from heptad import Agent, Memory
+from heptad import Agent, Memory, Role, RoleState, Tool, Toolset, Transition, tool
 from heptad.testing.model_server import ModelServer
 
 IN_FLIGHT = 2000
+VERBS = ("find", "check", "price", "describe", "count", "export", "compare", "audit", "translate", "summarise")
+THINGS = (
+    "invoice", "coupon", "review", "contract", "booking", "survey", "budget", "licence", "warranty", "recipe",
+    "photo", "supplier", "warehouse", "catalogue", "payment", "address", "account", "subscription", "voucher", "store",
+)  # fmt: skip
 
 
 def in_flight(served: Served, arguments: argparse.Namespace) -> dict:
@@ -31,6 +36,35 @@ def in_flight(served: Served, arguments: argparse.Namespace) -> dict:
         few = served.closed_loop("support", 8, 4)
         many = served.closed_loop("support", IN_FLIGHT, 20, warm_up_s=16)
     return many | {"kb_per_run_in_flight": round(1000 * (many["memory_mb"] - few["memory_mb"]) / IN_FLIGHT)}
+
+
+def everything(served: Served, arguments: argparse.Namespace) -> dict:
+    """200 tools with the router, a role, constraints, memory, and the models of --models; beside the plain agent."""
+
+    def other(verb: str, thing: str) -> Tool:
+        async def function(id: str) -> str:
+            return id
+
+        return tool(function, effect="read", name=f"{verb}_{thing}", description=f"{verb.title()} a {thing} by its id.")
+
+    for folder in arguments.models:
+        kind = json.loads((folder / "report.json").read_text())["kind"]
+        for command in (["add", folder], ["promote", kind, "1"]):
+            subprocess.run([sys.executable, "-m", "heptad", "models", *command], check=True)
+    others = Toolset("others", [other(verb, thing) for verb in VERBS for thing in THINGS][:197])
+    looking = RoleState(forbidden=("create_ticket",), transitions=(Transition(event="get_order", to="helping"),))
+    options = {
+        "role": Role(name="clerk", initial="looking", states={"looking": looking, "helping": RoleState()}),
+        "constraints": ["args.order_id.startsWith('ORD-')", "size(calls) < 10"],
+        "memory": Memory(),
+    }
+    with stub_model(arguments.bench, arguments.stub_python) as url:
+        served.offer(support(url), support(url, "everything", (others,), **options))
+        served.closed_loop("everything", 512, 4, warm_up_s=8, user="u")  # services start on first use
+        full, plain = served.closed_loop("everything", 512, 10, user="u"), served.closed_loop("support", 512, 10)
+    consulted = "SELECT array_agg(DISTINCT label) FROM heptad.tallies WHERE (agent, name) = ('everything', %s)"
+    found = {"called": served.value(consulted, "calls"), "failed": served.value(consulted, "call_errors")}
+    return full | found | {"share_of_plain": round(full["runs_per_s"] / plain["runs_per_s"], 2)}
 
 
 def conversation(served: Served, arguments: argparse.Namespace) -> dict:
@@ -146,11 +180,12 @@ def idle(served: Served, arguments: argparse.Namespace) -> dict:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (in_flight, conversation, overload, python, idle)}
+    cases = {case.__name__: case for case in (in_flight, everything, conversation, overload, python, idle)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bench", type=Path)
     parser.add_argument("cases", nargs="+", choices=cases)
     parser.add_argument("--stub-python")
+    parser.add_argument("--models", nargs="*", type=Path, default=[], help="Folders from `heptad train KIND --out`.")
     parser.add_argument("--overload-seconds", type=int, default=600)
     arguments = parser.parse_args()
     for name in arguments.cases:

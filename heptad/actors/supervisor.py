@@ -168,8 +168,9 @@ class Supervisor(Actor):
             options |= {"num_cpus": serving.num_cpus, "num_gpus": serving.num_gpus, "resources": serving.ray_resources}
             if serving.image:
                 options["runtime_env"] = {"image_uri": serving.image}
-            elif deployment.runtime_env and await asyncio.to_thread(still_shipped, deployment.runtime_env):
-                options["runtime_env"] = deployment.runtime_env
+            elif deployment.runtime_env:
+                shipped = await asyncio.to_thread(still_shipped, deployment.runtime_env)
+                options["runtime_env"] = deployment.runtime_env if shipped else None
             # A tool may hold the interpreter's lock for as long as it may run.
             contracts = (await self.store.definition(deployment.target.definition)).contracts
             hung_after_s += max((contract.timeout_s for contract in contracts), default=0)

@@ -80,7 +80,7 @@ def inspect_nodes(probe: Probe) -> list[Node]:
 
     ray.init(log_to_driver=False)
     asked, nodes, deadline = [], [], time.monotonic() + _NODE_PATIENCE_S
-    for node in (node for node in ray.nodes() if node["Alive"]):
+    for node in (node for node in ray.nodes() if node["Alive"]):  # type: ignore[no-untyped-call]
         there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         inspector: Any = ray.remote(Inspector).options(num_cpus=0, scheduling_strategy=there).remote()
         asked.append((node, inspector, inspector.inspect.remote(msgspec.json.encode(probe))))

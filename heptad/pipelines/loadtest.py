@@ -163,9 +163,11 @@ def _summary(load: Load, samples: Sequence[_Sample], seconds: float) -> Summary:
     timeline = [
         Interval(
             round((index + 1) * width, 2),
-            *(round(runs / width, 2) for runs in (len(due[index]), ended[index, True], ended[index, False])),
-            latency_ms=_latencies(due[index]),
-        )  # type: ignore[misc]
+            round(len(due[index]) / width, 2),
+            round(ended[index, True] / width, 2),
+            round(ended[index, False] / width, 2),
+            _latencies(due[index]),
+        )
         for index in range(count)
     ]
     errors = Counter(sample.error for sample in samples if sample.error)

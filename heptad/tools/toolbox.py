@@ -58,8 +58,9 @@ class Toolbox:
     def secrets(self) -> list[str]:
         """Also those not yet set up, which another resource's set-up could print."""
         owners = [each.tool.owner for each in self._tools.values()]
-        holders = [*owners, *(owner.toolset for owner in owners if owner.toolset is not None)]
-        variables = {each.variable for holder in holders for each in holder.resources.values() if type(each) is Secret}
+        resources = [each.resources for each in owners]
+        resources += [each.toolset.resources for each in owners if each.toolset is not None]
+        variables = {each.variable for named in resources for each in named.values() if type(each) is Secret}
         return [os.environ[variable] for variable in variables if os.environ.get(variable)]
 
     async def prepare(self, name: str) -> Failure | None:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import shlex
 import sys
+import time
 from functools import cached_property
 from typing import Any
 
@@ -16,12 +17,14 @@ from heptad.store.store import Store
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY_S = 1.0
+_PATIENCE_S = 300
 
 
 class Submitter:
     def __init__(self, site: Site, store: Store) -> None:
         self._site, self._store = site, store
         self._asked = asyncio.Event()
+        self._refused_at: dict[str, float] = {}
 
     async def serve(self) -> None:
         partition = self._store.partitions[0]
@@ -29,14 +32,22 @@ class Submitter:
         while True:
             self._asked.clear()
             for job in await partition.call({"op": "keys", "table": "jobs"}, None):
-                try:
-                    if fault := await asyncio.to_thread(self._tend, job):
-                        await end_job(self._store, job, Ending(error=fault))
-                except (RuntimeError, OSError, ValueError) as error:
-                    log.warning("Job %s waits for Ray's job server: %s", job, error)
+                if fault := await self._look_after(job):
+                    await end_job(self._store, job, Ending(error=fault))
             timer = asyncio.get_running_loop().call_later(_LOOK_EVERY_S, self._asked.set)
             await self._asked.wait()
             timer.cancel()
+
+    async def _look_after(self, job: str) -> str | None:
+        try:
+            fault = await asyncio.to_thread(self._tend, job)
+        except (RuntimeError, OSError, ValueError) as error:
+            log.warning("Job %s waits for Ray's job server: %s", job, error)
+            if time.monotonic() - self._refused_at.setdefault(job, time.monotonic()) < _PATIENCE_S:
+                return None
+            fault = f"Ray's job server did not take job {job}. Start the head with its dashboard on. {error}"
+        self._refused_at.pop(job, None)
+        return fault
 
     @cached_property
     def _client(self) -> Any:

@@ -18,7 +18,7 @@ _NEVER_SENT = [".heptad", ".venv", "venv", ".git", ".env", ".env.*", "__pycache_
 class RayJob:
     def __init__(self, address: str, python: str, command: Sequence[str], runtime_env: Json) -> None:
         self.id, self._address = f"heptad-{command[0]}-{uuid.uuid4().hex[:12]}", address
-        logging.getLogger("ray").setLevel(logging.WARNING)
+        logging.disable(logging.INFO)  # several of Ray's loggers set their own level
         with self._talking():
             self._client = JobSubmissionClient(address)
             self._client.submit_job(

@@ -138,7 +138,16 @@ def _as_contract(child: "Agent") -> Contract:
     if not description or not child.name.isascii():
         raise DefinitionError(f"to be a tool, agent {child.name} needs a description= and a name in ASCII.")
     schema = _one_text("goal", "The whole task. The agent sees nothing else of this conversation.")
-    return Contract(name=child.name, description=description, effect="read", input_schema=schema, served_by="agent")
+    below = child.definition.contracts
+    writes = {each.name for each in below if each.offered and each.effect == "write"}.union(*(c.writes for c in below))
+    return Contract(
+        name=child.name,
+        description=description,
+        effect="read",
+        input_schema=schema,
+        served_by="agent",
+        writes=tuple(sorted(writes)),
+    )
 
 
 def _cleanup_tool(index: int, function: Callable[..., Any]) -> AnyTool:

@@ -81,7 +81,7 @@ def shown_replay(tenant: str, run: str) -> Iterator[tuple[Json, list[Json]]]:
 
     with connect(ray=False) as session:
         journal, redactor = session.call(session.runs.journal(tenant, run)), session.call(session.runs.redactor())
-    for event, changes in zip(shown_events(journal), replay(journal), strict=True):
+    for event, changes in zip(shown_events(journal, redactor), replay(journal), strict=True):
         yield event, [redactor.value(change._asdict()) for change in changes]
 
 

@@ -24,6 +24,7 @@ _PATH = re.compile(r"(?<![\w.])[A-Za-z_]\w*+(?:\.\w++(?!\())*")  # a name before
 _LOOP = re.compile(r"\b(?:all|exists|exists_one|existsOne|map|filter)[\s(]+(\w+)")
 _SIMPLE_MATCH = re.compile(r"""\.matches\(r?(['"])(?:[^'"{\\]|\\[\\dswDSW.](?![pP])){0,100}\1\)""")  # quick to compile
 MAX_GROWTH = 100
+_NUL = "\U0010fffe"  # no character, so it can stand in for one
 _PLACEHOLDER = re.compile(rf"""\$\{{((?:[^{{}}'"]|{_QUOTED}|\{{(?:[^{{}}'"]|{_QUOTED})*+\}})++)\}}""")
 
 
@@ -53,8 +54,8 @@ def holds(source: str, facts: Json) -> bool | None:
     """None when it cannot be told, as with a missing field. Each caller then takes its own safe side."""
     expression = compiled(source, tuple(facts))
     try:
-        verdict = expression.eval(data=facts).value()
-    except (RuntimeError, OverflowError):
+        verdict = expression.eval(data=_without_nul(source, facts)).value()
+    except (RuntimeError, OverflowError, UnicodeError):
         return None
     return verdict if isinstance(verdict, bool) else None
 
@@ -62,12 +63,28 @@ def holds(source: str, facts: Json) -> bool | None:
 def value_of(source: str, facts: Json) -> Any:
     """Raises ValueError when the expression has no value, or none that JSON can hold."""
     try:
-        result = _program(source, tuple(facts)).eval(data=facts)
+        data = _without_nul(source, facts)
+        result = _program(source, tuple(facts)).eval(data=data)
         if result.type() == cel.Type.ERROR:
             raise ValueError(str(result.value()).partition(": ")[2])
-        return msgspec.to_builtins(result.plain_value(), str_keys=True)
+        value = msgspec.to_builtins(result.plain_value(), str_keys=True)
+        return value if data is facts else _replaced(value, _NUL, "\0")
     except (RuntimeError, OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"{source} has no value: {error}") from None
+
+
+def _without_nul(source: str, facts: Json) -> Json:
+    """The library ends a text at its first NUL, so "mine\\0theirs" would pass for "mine"."""
+    named = {name: value for name, value in facts.items() if name in source}
+    return _replaced(named, "\0", _NUL) if b"\\u0000" in msgspec.json.encode(named) else facts
+
+
+def _replaced(value: Any, old: str, new: str) -> Any:
+    if isinstance(value, dict):
+        return {_replaced(key, old, new): _replaced(inner, old, new) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_replaced(inner, old, new) for inner in value]
+    return value.replace(old, new) if isinstance(value, str) else value
 
 
 def render(template: Any, facts: Json) -> Any:

@@ -157,10 +157,11 @@ class Driver:
             cut = preview(state.output)
             outcome = Outcome(state.output, shown=cut[1] if cut else None)
         else:
+            contracts = self.rules.contracts
             effects = [
                 view
                 for view, step in zip(run_view(state).partial, state.steps.values(), strict=True)
-                if step.effect != "read"
+                if step.effect != "read" or (step.via in contracts and contracts[step.via].writes)
             ]
             done = f" Do not repeat what it did or may have done: {as_text(effects)[:2000]}" if effects else ""
             outcome = Outcome(error=Failure("fault", state.stop.reason, state.stop.message + done))

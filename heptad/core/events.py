@@ -43,6 +43,7 @@ class Origin(Record, frozen=True):
 
     run: str
     position: int
+    usage: Usage = Usage()  # up to there
 
 
 class Notice(Record, frozen=True):

@@ -137,7 +137,7 @@ def _asked(event: Json, _: Sequence[Json]) -> str:
 
 
 def _opens_turn(event: Json) -> bool:
-    return event["type"] == "asked" and not event.keys() & {"purpose", "model", "attempt"}
+    return event["type"] == "asked" and not event.keys() & {"purpose", "model", "attempt", "squeeze"}
 
 
 def _replied(event: Json, events: Sequence[Json]) -> str:

@@ -51,7 +51,7 @@ def after_attempt(state: RunState, rules: Rules, step: Step, now: int) -> Iterat
         yield in_doubt(step, now)  # an undo that did not work is a person's to finish
     elif state.stopping and step.plan.about is None:
         yield e.Settled(now, step.id)
-    elif step.error_code == "contract_changed":
+    elif step.refusal == "contract_changed":
         yield e.Retrying(now, step.id, step.via, "its contract changed")
     else:
         if step.error_code == "breaker_open" and "review" in rules.policy(step.via).degrade:
@@ -103,7 +103,7 @@ def after_review(state: RunState, row: e.ReviewOpened, answer: e.Reviewed, now: 
     elif decision == "not_done":
         yield e.Retrying(now, step.id, step.via, said)
     elif row.kind == "uncertain":
-        yield e.Guarded(now, step.via, "uncertain")
+        yield from guard(state, (step.plan.tool, step.via), now)
         yield e.Settled(now, step.id, Outcome(error=Failure("fault", "uncertain", f"Nobody could tell.{note}")), said)
     elif row.kind == "escalation" and decision == "approve":
         yield e.Settled(now, step.id, _labelled(step), said)
@@ -112,6 +112,11 @@ def after_review(state: RunState, row: e.ReviewOpened, answer: e.Reviewed, now: 
     elif decision != "approve":
         message = "Nobody answered in time." if decision == "expired" else f"A person refused this.{note}"
         yield e.Settled(now, step.id, Outcome(error=refused("rejected", f"{message} It was not run.")), said)
+
+
+def guard(state: RunState, tools: Iterable[str], now: int) -> Iterator[e.Guarded]:
+    """Any of these could repeat a write that may have happened, so its next call goes to a person."""
+    return (e.Guarded(now, tool, "uncertain") for tool in tools if tool not in state.guarded)
 
 
 def in_doubt(step: Step, now: int, more: str = "") -> e.ReviewOpened:

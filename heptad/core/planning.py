@@ -172,7 +172,7 @@ def _advance(state: RunState, rules: Rules, now: int) -> Generator[e.Event, None
         if step is None or step.phase != "settled" or step.succeeded or each.id in pursuit.skipped:
             continue
         harmless = not _had_effect(rules, step)
-        if each.fallback and harmless and not step.plan.fallback and step.error_code != "rejected":
+        if each.fallback and harmless and not step.plan.fallback and step.refusal != "rejected":
             yield from _begin(state, rules, each, each.fallback, now)
         elif each.optional and harmless:
             yield e.Skipped(now, each.id, f"it is optional, and failed with {step.error_code}")
@@ -274,7 +274,7 @@ def _may_replan(state: RunState, rules: Rules, failed: Step | None) -> bool:
     playbook = _playbook(state, rules, 0)
     allowed = playbook is None or (playbook.on_failure == "replan" and not playbook.standby)
     final = failed is not None and (
-        _had_effect(rules, failed) or failed.error_code == "rejected" or _is_locked(state, failed)
+        _had_effect(rules, failed) or failed.refusal == "rejected" or _is_locked(state, failed)
     )
     return allowed and not final and len(state.pursuit.plans) < MAX_PLANS
 
@@ -286,7 +286,7 @@ def _is_locked(state: RunState, step: Step) -> bool:
 def _give_up(failed: Step, now: int) -> e.Stopping:
     assert failed.outcome is not None and failed.outcome.error is not None
     error = failed.outcome.error
-    reason = error.code if error.code in ("constraint_violated", "rejected") else "plan_failed"
+    reason = error.code if failed.refusal in ("constraint_violated", "rejected") else "plan_failed"
     return e.Stopping(
         now, stop(reason, f"Step {failed.plan.name or 'reserve'} failed with {error.code}: {error.message}")
     )

@@ -68,7 +68,7 @@ class Redactor:
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, dict):
-            return {key: self.value(inner) for key, inner in value.items()}
+            return {self._key(key, index): self.value(inner) for index, (key, inner) in enumerate(value.items())}
         if isinstance(value, list | tuple):
             return [self.value(inner) for inner in value]
         return MASK if isinstance(value, int) and 10**12 < value < 10**19 and _is_personal(str(value)) else value
@@ -85,6 +85,12 @@ class Redactor:
                 cut = len(text[:cut].rstrip(_LATIN))
                 cut = next((start for start, end in words if start < cut <= end), cut)
         return cut
+
+    def _key(self, key: Any, index: int) -> Any:
+        """Only numbers, since a listed word may be a field's name. The index keeps two masked keys apart."""
+        if not isinstance(key, str) or len(key) < 13 or (hidden := ALWAYS.text(key)) == key:
+            return key
+        return f"{hidden}#{index}"
 
     def _spans(self, text: str) -> Iterator[Span]:
         for number in _LONG_NUMBER.finditer(text):

@@ -61,6 +61,11 @@ class Step(msgspec.Struct):
         return self.outcome.error.code if self.outcome and self.outcome.error else None
 
     @property
+    def refusal(self) -> str | None:
+        """The code with which Heptad itself turned it down. A tool's own error may have any code, these too."""
+        return self.error_code if self.outcome and self.outcome.error and self.outcome.error.kind == "refused" else None
+
+    @property
     def succeeded(self) -> bool:
         return self.outcome is not None and self.outcome.error is None
 
@@ -171,6 +176,11 @@ class RunState(msgspec.Struct):
         if self.working or not (self.child_reviews or ReviewOpened in map(type, self.pending.values())):
             return "running"
         return "waiting"
+
+    @property
+    def own_usage(self) -> Usage:
+        """Without what a fork took over, which the original has paid for."""
+        return self.usage - self.request.origin.usage if self.request.origin else self.usage
 
     def key(self, step: Step) -> str:
         return f"{self.request.tenant}:{self.request.id}:{step.plan.key_of or step.id}"

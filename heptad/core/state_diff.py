@@ -10,6 +10,7 @@ from heptad.core.fold import apply, fold
 from heptad.core.preview import masked
 from heptad.core.state import RunState
 from heptad.core.values import Json
+from heptad.core.view import without_context
 
 _MOST_SHOWN = 200  # characters of one value
 
@@ -83,7 +84,7 @@ def _snapshot(state: RunState, steps: Collection[int]) -> Json:
     for step in (state.steps[position] for position in sorted(steps) if position in state.steps):
         shown = {
             "tool": step.via,
-            "arguments": masked(step.arguments, sensitive),
+            "arguments": masked(without_context(step.plan, step.arguments), sensitive),
             "phase": step.phase,
             "attempts": step.attempts or None,
             "result": masked(step.outcome.value, sensitive) if step.outcome else None,

@@ -28,6 +28,9 @@ class Usage(Record, frozen=True):
             self.cached_tokens + other.cached_tokens,
         )
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return self + Usage(-other.input_tokens, -other.output_tokens, -other.cost, -other.cached_tokens)
+
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens

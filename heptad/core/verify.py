@@ -85,8 +85,9 @@ def nudge(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
 
 def named_for_constraint(state: RunState, verdict: e.Stopping | e.Warned) -> e.Event:
     """A fuse that blew because a constraint kept blocking the model has a more telling name."""
-    error = state.turns[-1][-1].outcome.error if state.turns[-1][-1].outcome else None
-    if isinstance(verdict, e.Stopping) and error and error.code == "constraint_violated":
+    last = state.turns[-1][-1]
+    error = last.outcome.error if last.outcome else None
+    if isinstance(verdict, e.Stopping) and error and last.refusal == "constraint_violated":
         return e.Stopping(verdict.at, stop("constraint_violated", f"{verdict.stop.message} {error.message}"))
     return verdict
 
@@ -139,7 +140,7 @@ def _left_blocked(state: RunState) -> list[str]:
     blocked = None
     for step in state.steps.values():
         error = step.outcome.error if step.outcome else None
-        if error and error.code == "constraint_violated" and error.message.endswith(own):
+        if error and step.refusal == "constraint_violated" and error.message.endswith(own):
             blocked = step
         elif blocked and step.succeeded and (step.via == blocked.via or step.effect != "read"):
             blocked = None

@@ -7,7 +7,7 @@ import msgspec
 
 from heptad.core import events as e
 from heptad.core.goals import Checks
-from heptad.core.preview import masked
+from heptad.core.preview import MASK, masked
 from heptad.core.redaction import ALWAYS, Redactor
 from heptad.core.state import RunState, Step
 from heptad.core.stops import Status
@@ -142,6 +142,8 @@ def shown_event(position: int, event: e.Event, sensitive: tuple[str, ...], redac
     if isinstance(event, e.Admitted):
         fields.pop("context", None)
         fields.pop("history", None)
+    elif isinstance(event, e.Planned):
+        fields["arguments"] = without_context(event, fields["arguments"])
     elif isinstance(event, e.ChildWaiting):
         fields["reviews"] = msgspec.to_builtins([redacted_review(each, redactor) for each in event.reviews])
     elif isinstance(event, e.Replied):
@@ -170,7 +172,12 @@ def _step_view(state: RunState, step: Step) -> StepView:
     outcome = step.outcome
     result = outcome and _mask(state, outcome.value)
     error = ALWAYS.text(outcome.error.message) if outcome and outcome.error else None
-    return StepView(step.via, _mask(state, step.arguments), result, error, step.in_doubt)
+    return StepView(step.via, _mask(state, without_context(step.plan, step.arguments)), result, error, step.in_doubt)
+
+
+def without_context(plan: e.Planned, arguments: Json) -> Json:
+    """A validator may take the run's context, which is never shown."""
+    return arguments | {"context": MASK} if plan.by == "runtime" and "context" in arguments else arguments
 
 
 def _mask(state: RunState, value: Any) -> Any:

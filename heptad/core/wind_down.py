@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from heptad.core import events as e
 from heptad.core.decisions.branch import start_steps
 from heptad.core.decisions.tools import refused
-from heptad.core.failure import in_doubt
+from heptad.core.failure import guard, in_doubt
 from heptad.core.rules import Rules
 from heptad.core.state import RunState, Step
-from heptad.core.values import Outcome
+from heptad.core.values import Failure, Outcome
 
 
 def wind_down(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
@@ -17,6 +17,8 @@ def wind_down(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
     for position, row in list(state.pending.items()):
         if not _outlasts_stop(state, row, at_once):
             yield e.Withdrawn(now, position)
+            if isinstance(row, e.Spawned):
+                yield from _leave_child(state, rules, row, now)
     occupied = {row.step for row in state.pending.values() if not isinstance(row, e.Asked)}
     for step in state.open_steps:
         if step.phase != "settled" and step.id not in occupied and (step.plan.about is None or at_once):
@@ -30,8 +32,8 @@ def wind_down(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
         if any(step.plan.about is not None and step.phase != "settled" for step in state.open_steps):
             return
     for step in state.open_steps:
-        if step.phase != "settled" and step.via not in state.guarded:
-            yield e.Guarded(now, step.via, "uncertain")
+        if step.phase != "settled":
+            yield from guard(state, (step.plan.tool, step.via), now)
     yield e.Stopped(now, state.stopping.stop)
 
 
@@ -49,6 +51,13 @@ def _outlasts_stop(state: RunState, row: e.Row, at_once: bool) -> bool:
 
 def _is_hook(state: RunState, step: int) -> bool:
     return step in state.steps and state.steps[step].plan.about is not None
+
+
+def _leave_child(state: RunState, rules: Rules, row: e.Spawned, now: int) -> Iterator[e.Event]:
+    """It is cancelled and never heard from, so any of its writes may have happened."""
+    yield from guard(state, rules.contracts[row.tool].writes, now)
+    unknown = Failure("refused", "stopped", "The run stopped before this agent answered. It may have done some or all.")
+    yield e.Settled(now, row.step, Outcome(error=unknown), "stopping")
 
 
 def _abandon(step: Step, now: int) -> e.Settled:

@@ -43,7 +43,7 @@ TALLIES: dict[str, tuple[str, str]] = {
 
 
 def counts(journal: Sequence[e.Event], state: RunState, report: RunReport, turn: int | None) -> Counts:
-    request, usage, status = state.request, state.usage, state.status
+    request, usage, status = state.request, state.own_usage, state.status
     assert state.stop is not None and state.ended_at is not None
     if request.notice:
         return {}

@@ -3,6 +3,7 @@
 import msgspec
 
 from heptad.core.fold import fold
+from heptad.core.redaction import ALWAYS
 from heptad.observe.tallies import sums
 from heptad.store import codec
 from heptad.store.store import Store
@@ -112,5 +113,5 @@ async def _lessons(store: Store, tenant: str, since: float, until: float, agent:
     lessons = []
     for (journal,) in await store.archive.query(sql, [tenant, agent, since, until, _MOST_LESSONS]):
         state = fold(await codec.load_events(store.blobs, tenant, journal.decode()))
-        lessons += [Lesson(state.request.agent, state.request.id, text) for text in state.lessons]
+        lessons += [Lesson(state.request.agent, state.request.id, ALWAYS.text(text)) for text in state.lessons]
     return lessons

@@ -70,11 +70,19 @@ class Archiver:
         if batch:
             await self._recorder.record([each.entry for each in batch.values()])
             _, config = await current_config(self._store)
+            copied = []
             for key, each in batch.items():
-                await self._finish(partition, key, each)
+                try:
+                    await self._finish(partition, key, each)
+                except Unavailable:
+                    raise
+                except Exception:  # one run must not hold back all those behind it
+                    log.exception("Run %s cannot be followed up, and stays in Redis", key)
+                    partition.post({"op": "archive_later", "run": key})
+                    continue
+                copied.append((key, each.entry.state.version))
                 if config.releases:
                     offer_to_shadow(self._store, config, each.entry.state)
-            copied = [(key, each.entry.state.version) for key, each in batch.items()]
             await partition.call({"op": "archived", "runs": copied})
         return len(batch)
 

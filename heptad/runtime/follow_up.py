@@ -71,15 +71,16 @@ async def _note_gap(store: Store, state: RunState, report: RunReport, reflection
 
 
 async def _freeze(store: Store, state: RunState, reflection: Reflection) -> None:
-    """Only runs since the last thaw count."""
+    """Only runs since the last freeze count, even if an earlier one is archived again after the thaw."""
     request = state.request
     whose = (request.tenant, request.app, request.agent)
     if any((each.tenant, each.app, each.agent) == whose for each in (await current_config(store))[1].frozen):
         return
     sql = """
         SELECT id, tool_efficiency FROM heptad.runs
-        WHERE (tenant, app, agent) = (%s, %s, %s) AND created_at <= to_timestamp(%s) AND task <> 'loadtest'
-          AND (tool_efficiency IS NOT NULL OR (task = 'notice' AND id LIKE 'frozen-%%'))
+        WHERE (tenant, app, agent) = (%s, %s, %s) AND task <> 'loadtest'
+          AND ((tool_efficiency IS NOT NULL AND created_at <= to_timestamp(%s))
+               OR (task = 'notice' AND id LIKE 'frozen-%%'))
         ORDER BY created_at DESC LIMIT %s
     """
     latest = await store.archive.query(sql, [*whose, request.at / 1000, reflection.freeze_after])

@@ -20,7 +20,8 @@ def turn_position(journal: list[e.Event], turn: int) -> int:
     asks = [
         at
         for at, event in enumerate(journal)
-        if isinstance(event, e.Asked) and (event.purpose, event.model, event.attempt) == ("step", 0, 1)
+        if isinstance(event, e.Asked)
+        and (event.purpose, event.model, event.attempt, event.squeeze) == ("step", 0, 1, 0)
     ]
     if not 1 <= turn <= len(asks):
         raise BadRequest(f"There is no turn {turn}: this run has {len(asks)}.")
@@ -52,7 +53,7 @@ def forked(
         agent=target.agent,
         definition=definition_id(definition),
         parent=None,
-        origin=e.Origin(original.id, position),
+        origin=e.Origin(original.id, position, fold(journal[:position]).usage),
         guarded=guarded,
     )
     return [admitted, *journal[1 : position + 1]]

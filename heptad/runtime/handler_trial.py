@@ -145,7 +145,7 @@ def _attempts(journal: Sequence[e.Event]) -> Iterator[tuple[int, RunState, Step]
         apply(state, event)
         if isinstance(row, e.Spawned) or (isinstance(row, e.Called) and row.purpose == "run"):
             step = state.steps[row.step]
-            if step.is_action and not (step.in_doubt or state.stopping or step.error_code == "contract_changed"):
+            if step.is_action and not (step.in_doubt or state.stopping or step.refusal == "contract_changed"):
                 yield position, state, step
 
 

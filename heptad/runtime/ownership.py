@@ -145,7 +145,7 @@ class Ownership(Driver):
             view = codec.encode(run_view(state))
             op["view"] = not codec.too_large(view) and view
             if not (self._ended or state.request.parent):  # a parent's usage includes its children's
-                op["spent"] = (state.usage.tokens, state.usage.cost)
+                op["spent"] = (state.own_usage.tokens, state.own_usage.cost)
         if (wake := wake_at(state, self.rules)) is not None:
             op["wake_in_ms"] = max(0, wake - now)
         if self.conversation:

@@ -1,6 +1,7 @@
 """An agent's runs in this process, on the production core, with simulated time and nothing stored."""
 
 import asyncio
+import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -66,6 +67,7 @@ class Harness:
         self._one_at_a_time = asyncio.Lock()
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._resource_tasks: set[asyncio.Task[Any]] = set()
         for each in agent.family():
             self._performer_of(each)
 
@@ -149,11 +151,15 @@ class Harness:
         """In the caller's own thread where it can be, so that a debugger shows one stack."""
         if self._loop is None:
             self._loop = self._runner.get_loop()
-            weakref.finalize(self, self._loop.close)
-        if asyncio._get_running_loop() is None:
-            return self._runner.run(work)
-        with ThreadPoolExecutor(1) as thread:  # as in a notebook
-            return thread.submit(self._runner.run, work).result()
+            weakref.finalize(self, _close_loop, self._runner, self._resource_tasks)
+        try:
+            if asyncio._get_running_loop() is None:
+                return self._runner.run(work)
+            with ThreadPoolExecutor(1) as thread:  # as in a notebook
+                return thread.submit(self._runner.run, work).result()
+        finally:
+            self._resource_tasks.clear()
+            self._resource_tasks.update(asyncio.all_tasks(self._loop))
 
     async def call_async(self, work: Work[T]) -> T:
         return await work
@@ -265,6 +271,16 @@ class Harness:
                 raise DefinitionError(
                     f"Agent {agent.name} would call its real model. Name each agent's: model={{{agent.name!r}: ...}}."
                 )
+
+
+def _close_loop(runner: asyncio.Runner, tasks: set[asyncio.Task[Any]]) -> None:
+    """`tasks` hold the resources of a harness that nobody closed. Cancelling them tears those down."""
+    if not tasks:
+        runner.get_loop().close()
+    elif asyncio._get_running_loop() is None:
+        runner.close()
+    else:  # the collector has struck inside another loop; the thread keeps the tasks alive meanwhile
+        threading.Thread(target=_close_loop, args=(runner, tasks)).start()
 
 
 def _blocker(run: Hosted) -> str | None:

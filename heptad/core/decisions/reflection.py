@@ -39,7 +39,7 @@ def before_step(state: RunState, rules: Rules, step: Step, now: int) -> Iterator
 
 def after_step(state: RunState, rules: Rules, step: Step, now: int) -> Iterator[e.Event]:
     """Is the result what was expected?"""
-    if not rules.definition.reflection or step.error_code in _NOT_FINDINGS:
+    if not rules.definition.reflection or step.refusal in _NOT_FINDINGS:
         return
     code = code_of(state, rules, step)
     if not (cause := "failure" if code else _cause(rules, step)):
@@ -118,7 +118,7 @@ def temperature(state: RunState, rules: Rules) -> float | None:
     """Cold to confirm a choice, warmer to get out of a rut. A model that gives no confidence may refuse one."""
     if not (state.pursued and state.pursued.confidences and state.turns and state.turns[-1]):
         return None
-    if state.turns[-1][0].error_code == "unconfirmed":
+    if state.turns[-1][0].refusal == "unconfirmed":
         return 0.0
     usual = rules.models[0].params.get("temperature")
     return min(1.0, usual + _WARMER) if state.pursued.doubted and usual is not None and usual < 1 else None

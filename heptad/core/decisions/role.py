@@ -33,9 +33,9 @@ def after_step(state: RunState, rules: Rules, step: Step, now: int) -> Iterator[
     if role is None or step.outcome is None or state.stop or step.in_doubt:
         return
     error = step.outcome.error
-    if error and error.kind == "refused" and error.code != "rejected":
+    if step.refusal not in (None, "rejected"):
         return
-    ending = "" if error is None else "rejected" if error.code == "rejected" else "failed"
+    ending = "" if error is None else "rejected" if step.refusal else "failed"
     standing = role.locate(state.standing)
     for move in role.states[standing.state].transitions:
         pattern, expected = split_event(move.event)

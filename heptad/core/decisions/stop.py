@@ -99,11 +99,11 @@ def _streak(state: RunState, matches: Callable[[list[Step]], bool]) -> int:
 
 
 def _invalid(turn: list[Step]) -> bool:
-    return all(step.error_code == "malformed_arguments" for step in turn)
+    return all(step.refusal == "malformed_arguments" for step in turn)
 
 
 def _unknown(turn: list[Step]) -> bool:
-    return bool(turn) and all(step.error_code in ("unknown_tool", "forbidden") for step in turn)
+    return bool(turn) and all(step.refusal in ("unknown_tool", "forbidden") for step in turn)
 
 
 def _invalid_output(state: RunState, rules: Rules) -> Strain | None:

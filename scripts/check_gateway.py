@@ -65,7 +65,11 @@ class Site:
         headers = {"authorization": f"Bearer {self.key}"}
         async with self.http.post(f"{url}/v1/chat/completions", json=body, headers=headers) as reply:
             async for line in reply.content:
-                if line.startswith(b"data: {") and (text := json.loads(line[6:])["choices"][0]["delta"].get("content")):
+                if line.startswith(b'data: {"error"'):
+                    yield line.decode()
+                elif line.startswith(b"data: {") and (
+                    text := json.loads(line[6:])["choices"][0]["delta"].get("content")
+                ):
                     yield text
 
     def gateway(self) -> psutil.Process:
@@ -100,25 +104,25 @@ async def streams(site: Site, count: int = 1000, length: int = 20) -> tuple[dict
     """Each gets a word a second."""
     gateway, spans, gaps = site.gateway(), [], []
 
-    async def listen() -> bool:
+    async def listen() -> str:
         times, texts = zip(
             *[(time.monotonic(), t) async for t in site.chat(site.url, f"words {length} 1")], strict=True
         )
         spans.append((times[0], times[-1]))
         gaps.extend(later - earlier for earlier, later in pairwise(times))
-        return "".join(texts) == "word " * length
+        return "whole" if "".join(texts) == "word " * length else texts[-1][-200:]
 
     memory, cpu = gateway.memory_info().rss, sum(gateway.cpu_times()[:2])
-    whole = sum(await asyncio.gather(*(listen() for _ in range(count))))
+    endings = Counter(await asyncio.gather(*(listen() for _ in range(count))))
     together_s = min(end for _, end in spans) - max(start for start, _ in spans)
     figures = {
-        "whole": whole,
+        "endings": endings.most_common(3),
         "all_open_for_s": round(together_s, 1),
         "gap_p99_ms": percentile_ms(gaps, 0.99),
         "gateway_kb_per_stream": (gateway.memory_info().rss - memory) // count // 1000,
         "gateway_cpu_s": round(sum(gateway.cpu_times()[:2]) - cpu, 1),
     }
-    return figures, whole == count and together_s > 0
+    return figures, endings["whole"] == count and together_s > 0
 
 
 async def flood(site: Site, count: int = 10_000) -> tuple[dict, bool]:
@@ -197,6 +201,7 @@ async def fuzz(site: Site) -> tuple[dict, bool]:
     for name, schema in document["components"]["schemas"].items():
         for field in schema.get("properties", {}).keys() & {"agent", "model"} if name.endswith("Request") else ():
             schema["properties"][field] = {"type": "string", "enum": real[field]}
+    del document["paths"]["/v1/knowledge"]["post"]  # it would download an embedding model
     for operation in (operation for methods in document["paths"].values() for operation in methods.values()):
         for parameter in operation["parameters"]:
             if parameter["name"] in real:

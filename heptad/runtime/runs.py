@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import msgspec
 
@@ -115,16 +115,18 @@ class Runs:
         try:
             while True:
                 poked.clear()
-                lines, _, draft = await self._read(tenant, run, offset, follower.draft_bytes)
-                offset += len(lines.encode())
-                for event in follower.take_events(await codec.load_events(self.store.blobs, tenant, lines)):
-                    yield event
-                state = follower.state
-                assert state is not None
-                if state.stop or (until_waiting and await self._waits(tenant, state)):
-                    return
-                for token in follower.take_draft(*draft) if draft else ():
-                    yield token
+                with suppress(Unavailable):  # the run goes on when the servers are back, and so does its feed
+                    lines, _, draft = await self._read(tenant, run, offset, follower.draft_bytes)
+                    events = await codec.load_events(self.store.blobs, tenant, lines)
+                    offset += len(lines.encode())
+                    for event in follower.take_events(events):
+                        yield event
+                    state = follower.state
+                    assert state is not None
+                    if state.stop or (until_waiting and await self._waits(tenant, state)):
+                        return
+                    for token in follower.take_draft(*draft) if draft else ():
+                        yield token
                 reminder = asyncio.get_running_loop().call_later(_FOLLOW_EVERY_S, poked.set)
                 await poked.wait()
                 reminder.cancel()

@@ -6,6 +6,7 @@ from front_desk import CARD, eventually
 
 from heptad import Client
 from heptad.core.preview import MASK
+from heptad.errors import Unavailable
 from heptad.serving import Service
 
 
@@ -92,3 +93,18 @@ def test_slow_streams_hold_no_connection_and_a_dropped_one_leaves_its_run_going(
     eventually(lambda: len(stack.call(stack.store.archive.query(busy))) == 1)  # this query itself
     script.open(gate)
     assert {acme.client.wait(run.id).output for run in runs} == {"ab"}
+
+
+def test_a_stream_waits_out_a_store_that_is_away(stack, desk, script, monkeypatch):
+    gate, find, outages = script.gate(), stack.store.find, [Unavailable("Redis is away.")]
+
+    async def find_or_fail(op):
+        if outages:
+            raise outages.pop()
+        return await find(op)
+
+    events = desk.stream_sync(f"say one |{gate}|two")
+    seen = read_until(events, "one")
+    monkeypatch.setattr(stack.store, "find", find_or_fail)
+    script.open(gate)
+    assert (text_of([*seen, *events]), outages) == ("one two", [])

@@ -202,7 +202,7 @@ def _planned(event: Json, events: Sequence[Json]) -> str:
         return f"The run is stopping, so {event['tool']} is run" + (
             f" to undo {_tool(events, event['about'])}." if event["about"] else "."
         )
-    if event["tool"] == "_reserve":
+    if (event["tool"], event.get("by")) == ("_reserve", "runtime"):
         wanted = [f"the lock {_quote(name)}" for name in event["arguments"]["locks"]]
         wanted += [f"{_count(n, 'call')} of {tool}" for tool, (n, _) in event["arguments"]["quotas"].items()]
         return f"The plan first reserves {', '.join(wanted)}"

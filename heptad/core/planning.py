@@ -267,7 +267,9 @@ def _playbook(state: RunState, rules: Rules, index: int = -1) -> Playbook | None
 
 
 def _reservation(state: RunState) -> Step | None:
-    return next((step for step in reversed(state.steps.values()) if step.via == RESERVE.name), None)
+    return next(
+        (step for step in reversed(state.steps.values()) if step.via == RESERVE.name and not step.is_action), None
+    )
 
 
 def _may_replan(state: RunState, rules: Rules, failed: Step | None) -> bool:

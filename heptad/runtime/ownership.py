@@ -11,7 +11,7 @@ from heptad.core.rules import Rules
 from heptad.core.state import RunState
 from heptad.core.step import wake_at
 from heptad.core.stops import stop
-from heptad.core.view import child_id, review, run_view
+from heptad.core.view import child_id, open_reviews, review, run_view
 from heptad.runtime.deployment import Target
 from heptad.store import codec
 from heptad.store.partition import Op
@@ -149,11 +149,19 @@ class Ownership(Driver):
         if (wake := wake_at(state, self.rules)) is not None:
             op["wake_in_ms"] = max(0, wake - now)
         if self.conversation:
-            for_user = any(isinstance(row, e.ReviewOpened) and row.kind == "input" for row in self._waits.values())
-            overtaken = state.status == "waiting" and self.rules.definition.overtake_reviews and not for_user
-            op["leave"] = bool(state.stop) or overtaken
+            op["leave"] = bool(state.stop) or self._may_be_overtaken()
             if state.stop and state.began:
                 op["turn"] = codec.encode(as_turn(state))
+
+    def _may_be_overtaken(self) -> bool:
+        """Not with a write in doubt, which the next run would know nothing of and could repeat."""
+        if not (self.rules.definition.overtake_reviews and self.state.status == "waiting"):
+            return False
+        own_id = self.state.request.id
+        return not any(
+            each.kind == "uncertain" or (each.kind == "input" and each.run == own_id)
+            for each in open_reviews(self.state)
+        )
 
 
 def creation(journal: Sequence[e.Event], target: Target, digest: str) -> Op:

@@ -9,6 +9,7 @@ from heptad import Agent, RunContext, ToolError, tool
 from heptad.core import events as e
 from heptad.core.conditions import holds, render
 from heptad.core.definition import Handler
+from heptad.core.explain import explain
 from heptad.core.plans import Fallback, PlanStep, Playbook
 from heptad.core.redaction import ALWAYS
 from heptad.core.state_diff import replay
@@ -106,3 +107,18 @@ def test_a_harness_that_nobody_closed_tears_down_its_resources():
     assert shop(call("ping"), "Done.", tools=[ping, reader()]).run_sync("Ping").output == "Done."
     gc.collect()
     assert closed == ["pool"]
+
+
+def test_no_message_overtakes_a_write_in_doubt():
+    harness = shop(REFUND, repeat=True, replace={"refund": RuntimeError("lost")}, overtake_reviews=True)
+    first = harness.run_sync("Refund A", conversation="c")
+    assert harness.run_sync("Refund A, please", conversation="c").view.blocked_by == first.id
+    assert called(harness) == ["refund"]
+
+
+def test_a_model_that_calls_the_reservation_by_name_has_only_called_an_unknown_tool():
+    playbook = Playbook(name="look", when="true", steps=(PlanStep("look", "get_order", {"order_id": "A"}),))
+    harness = shop(call("_reserve"), "Done.", playbooks=[playbook])
+    run = harness.run_sync("A?")
+    assert run.output == "Done."
+    assert any("unknown_tool" in line.text for line in explain(harness.call(harness.shown_events(run.id))))

@@ -3,7 +3,7 @@
     HEPTAD_HOME=/tmp/large uv run python scripts/bench_console.py [RUNS] [DAYS]
 
 It makes 200 real runs, of which 5% fail, and copies their rows over the last DAYS until there are RUNS. A million
-take 5 GB. The archive stays in HEPTAD_HOME, so a second use goes on from there.
+take 3 GB. The archive stays in HEPTAD_HOME, so a second use goes on from there.
 It fails if a median is over 300 ms.
 """
 

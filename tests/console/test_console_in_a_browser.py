@@ -3,14 +3,18 @@
 import re
 
 import pytest
-from console_shop import ACCOUNT, MARKUP, chromium
+from console_shop import ACCOUNT, MARKUP, chromium, support_agent
+from msgspec.structs import replace
 from playwright.sync_api import expect
 
+from heptad.core.releases import Pace
 from heptad.models.bundle import Bundle, pack
 from heptad.models.evaluation import Evaluation, Trained
 from heptad.models.registry import add_version
 from heptad.models.termination.features import FEATURES
 from heptad.runtime import keys
+from heptad.runtime.configuration import change_config
+from heptad.runtime.releases import start_release
 
 PATIENCE_MS = 45_000
 expect.set_options(timeout=PATIENCE_MS)
@@ -178,3 +182,28 @@ def test_a_model_is_promoted_and_rolled_back(page, enter, stack, tenant):
     assert "Tried on 400 runs." in download.value.path().read_text()
     press(page, "Roll back")
     expect(serving).to_have_count(0)
+
+
+def test_an_operator_sees_breakers_and_steers_a_release(page, console, stack, support):
+    page.goto(f"{console.url}/#key={console.key}")
+    actors = f"{stack.stack.endpoints.dashboard_url}/#/actors"
+    expect(page.get_by_role("link", name="Actors")).to_have_attribute("href", actors)
+    app = stack.call(stack.deployer.deploy(support)).app
+    breaker = {"op": "breaker", "name": f"{app}:refund", "successes": 0, "open_ms": 600_000, "window_ms": 1000}
+    stack.call(stack.store.everywhere(breaker | {"failure": "timeout", "timeouts": 1}))
+    open_page(page, "Tools")
+    expect(page.get_by_role("alert")).to_contain_text("Open breaker: refund")
+    stack.call(stack.store.everywhere(breaker | {"probed": True}))
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+    newer = support_agent(support.models[0].spec.base_url, support.name, version="2")
+    stack.call(start_release(stack.store, stack.call(stack.deployer.stage(newer)), Pace(first_share=7), "a test"))
+    open_page(page, "Releases")
+    release = page.get_by_role("article").filter(has_text="shopkeeper 1 → 2")
+    expect(release.locator("[aria-current]")).to_have_text("Shadow")
+    release.get_by_role("button", name="Advance").click()
+    expect(release).to_contain_text("7%")
+    release.get_by_role("button", name="Roll back").click()
+    expect(release).to_contain_text("Rolled back by the admin key.")
+    stack.call(change_config(stack.store, lambda config: replace(config, releases=()), "a test"))
+    expect(page.get_by_text("No release yet")).to_be_visible()

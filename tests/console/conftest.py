@@ -16,4 +16,4 @@ def console(stack, support):
     service = Service(stack)
     stack.call(service.offer([support]))
     yield service
-    stack.call(stack.deployer.release_gateway(service._name))
+    stack.call(stack.deployer.release_gateway(service.name))

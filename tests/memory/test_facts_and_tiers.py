@@ -126,6 +126,7 @@ def test_what_expires_moves_to_the_cold_tier_where_only_a_job_finds_it(direct, s
     assert analysis["groups"][0]["when"] == {"2 to 7 days ago": 1, "8 to 30 days ago": 1, "31 to 90 days ago": 1}
     assert direct("forget", {"subject": "三号泵", "predicate": "告警", "object": "轴承温度过高"}) == {"forgotten": 2}
     assert [each.object for each in cold.read(stack.store, scope)] == ["漏油"]
+    assert [each.object for each in memories.export_sync(user="u")] == ["轴承异响", "漏油", "Chinese"]
     assert stack.store.blobs.files_in(cold.folder_of(scope)) == cold.files_of(stack.store, scope)
 
 

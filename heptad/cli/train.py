@@ -10,6 +10,7 @@ import typer
 from heptad.cli import _learning as shared
 from heptad.cli._learning import Data, ForAgent, Kind, KindName, MoreData, Tools
 from heptad.cli._shared import AsJson, Tenant, connect, print_json, tell
+from heptad.core.learned_policy import STOP_ABOVE
 from heptad.errors import BadRequest
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def command(
     ] = False,
     stop_above: Annotated[
         float, typer.Option(min=0.5, max=1, help="The least probability of failure at which a run is stopped.")
-    ] = 0.92,
+    ] = STOP_ABOVE,
     promote: Annotated[bool, typer.Option("--promote", help="Put it into service, if it is better.")] = False,
     tenant: Tenant = "default",
     as_json: AsJson = False,
@@ -57,6 +58,8 @@ def command(
         raise BadRequest("Give --out DIR or --promote, or the model would be lost.")
     if kind == "router" and bool(files) != bool(tools):
         raise BadRequest("A router is trained from --data and --tools together, or from the archive with neither.")
+    if (embeddings and kind != "router") or (stop_above != STOP_ABOVE and kind == "router"):
+        raise BadRequest("--embeddings is for a router, and --stop-above for a termination model.")
     options = TrainingOptions(embeddings=DEFAULT_EMBEDDINGS if embeddings else None, stop_above=stop_above)
 
     def keep(trained: Trained, version: int | None) -> None:

@@ -7,17 +7,17 @@ from datetime import UTC, datetime
 import pytest
 from learned_data import heptad, recordings, toolset, write, write_tools
 
-from heptad import Agent, FunctionModel, Termination
+from heptad import Agent, FunctionModel
 from heptad.errors import BadRequest, Conflict
 from heptad.models.archived import Selection, archived_decisions, archived_runs
 from heptad.models.evaluation import Trained
 from heptad.models.kinds import TrainingOptions, train
 from heptad.models.registry import add_version, evaluation_of, model_file
-from heptad.runtime.feedback import Feedback, give_feedback
 from heptad.runtime.learned_models import list_versions, promote, roll_back
 from heptad.testing import call
 
 AGENT = "office"
+STOPPED, SPARED = "office-x", "office-1"  # an id decides whether its run is exempt
 OURS = Selection(tenant="default", agent=AGENT)
 
 
@@ -37,17 +37,29 @@ def office(stack, tmp_path_factory):
     folder = tmp_path_factory.mktemp("office")
     write_tools(folder / "tools.json")
     heptad("replay", write(folder / "runs.jsonl", recordings(120)), "--agent", AGENT)
-    model, termination = FunctionModel(clerk), Termination(exempt=0)
-    return Agent(AGENT, model=model, tools=[toolset()], termination=termination, max_instances=1)
+    return Agent(AGENT, model=FunctionModel(clerk), tools=[toolset()], max_instances=1)
+
+
+def label(stack, runs, success):
+    """And wait until they are archived."""
+    sql = "SELECT count(*) FROM heptad.runs WHERE id = ANY(%s)"
+    for run in runs:
+        run.feedback_sync(success)
+    while stack.call(stack.store.archive.query(sql, [[run.id for run in runs]])) != [(len(runs),)]:
+        time.sleep(0.1)
 
 
 def in_service(stack):
     return {each.kind: each.version for each in stack.call(list_versions(stack.store, "default")) if each.in_service}
 
 
+@pytest.mark.timeout(400)  # three Ray jobs, on a machine that may be busy
 def test_models_are_trained_promoted_used_and_rolled_back_with_no_restart(stack, office):
+    ids = iter(["lost-0", "lost-1", "lost-2"])  # none is exempt
+
     def behaviour():
-        asked, lost = office.start_sync("Please cancel the huddle."), office.start_sync("Get the chit for case 9-9.")
+        asked = office.start_sync("Please cancel the huddle.")
+        lost = office.start_sync("Get the chit for case 9-9.", id=next(ids))
         return json.loads(asked.wait_sync().output)[1] == "cancel_meeting", lost.wait_sync().stop.reason
 
     assert behaviour() == (False, "completed")
@@ -55,6 +67,12 @@ def test_models_are_trained_promoted_used_and_rolled_back_with_no_restart(stack,
     assert retrained.stderr.count("Starting Ray job") == 2
     assert in_service(stack) == {"router": 1, "termination": 1}, retrained.stdout
     assert behaviour() == (True, "futile")
+
+    since = Selection(tenant="default", agent=AGENT, since=datetime.now(UTC))
+    stopped, spared = (office.run_sync("Get the chit for case 9-9.", id=id) for id in (STOPPED, SPARED))
+    assert (stopped.stop.reason, spared.stop.reason) == ("futile", "completed")
+    label(stack, [stopped, spared], success=False)
+    assert [(run.id, run.weight) for run in stack.call(archived_runs(stack.store, since))] == [(SPARED, 20)]
 
     refused = heptad("train", "termination", "--agent", "nobody", "--promote", code=1)
     assert "Too little data" in refused.stderr and "known outcome" in refused.stderr
@@ -102,17 +120,25 @@ def test_only_a_sound_and_better_version_replaces_the_one_in_service(stack, offi
 
 def test_training_takes_labelled_runs_as_they_were_seen_and_no_load_tests(stack, office):
     since = Selection(tenant="default", agent=AGENT, since=datetime.now(UTC))
-    first = office.run_sync("Copy the photo", conversation="c")
+    office.run_sync("Copy the photo", conversation="c")
     taught = office.run_sync("search", conversation="c")
-    runs = [first, taught, office.run_sync("search", task="loadtest"), office.run_sync("search")]
-    for run in runs[1:3]:
-        stack.call(give_feedback(stack.runs, "default", run.id, Feedback(success=True), "a test"))
-    sql = "SELECT count(*) FROM heptad.runs WHERE id = ANY(%s)"
-    while stack.call(stack.store.archive.query(sql, [[run.id for run in runs]])) != [(4,)]:
-        time.sleep(0.1)
+    label(stack, [taught, office.run_sync("search", task="loadtest")], success=True)
 
     assert [run.id for run in stack.call(archived_runs(stack.store, since))] == [taught.id]
     [decision] = stack.call(archived_decisions(stack.store, since))
     assert decision.gold == ("print_lesson",) and "print_lesson" not in decision.offered
     situation = decision.situation
     assert (situation.request, situation.unserved, situation.calls) == ("search", "Copy the photo", ())
+
+
+def test_a_model_from_files_goes_into_service_by_the_commands(stack, tmp_path):
+    runs, folder, tenant = write(tmp_path / "runs.jsonl", recordings(120)), tmp_path / "model", ("--tenant", "files")
+    heptad("train", "termination", "--data", runs, "--out", folder, "--promote", *tenant)
+    assert "Version 1 " in heptad("models", "add", folder, *tenant).stdout
+    (folder / "model.npz").write_bytes(b"PK")
+    assert "model.npz is damaged" in heptad("models", "add", folder, *tenant, code=1).stderr
+    [_, row] = heptad("models", "list", *tenant).stdout.splitlines()
+    assert row.endswith("in service")
+    heptad("models", "report", "termination", 1, "--out", tmp_path / "report.html", *tenant)
+    assert (tmp_path / "report.html").read_text() == (folder / "report.html").read_text()
+    stack.call(roll_back(stack.store, "files", "termination", "*", "a test"))

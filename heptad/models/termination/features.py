@@ -1,6 +1,7 @@
 """What the termination model sees of a run. Training and serving both feed a `Watch` one message at a time."""
 
 import re
+from functools import lru_cache
 from operator import attrgetter
 
 from heptad.core.reading import calls_of, text_of
@@ -78,10 +79,8 @@ _ROW = attrgetter(*FEATURES)
 
 _GLANCE = 200  # characters of a text in which its tone or its error shows
 _RECALL = 30_000  # characters in which a call's values are looked for
-_FAILED = re.compile(
-    r'^\W*(?:error|exception|traceback|invalid|failed)|"error": ?["{]|error:|not (?:found|valid|provided|a valid)'
-    r"|must be|错误|失败"
-)
+_OPENS_FAILED = re.compile(r"\W*(?:error|exception|traceback|invalid|failed)")
+_FAILED = re.compile(r'"error": ?["{]|error:|not (?:found|valid|provided|a valid)|must be|错误|失败')
 _CRASHED = re.compile(r"exception|execution|traceback|\werror|argument|not a valid tool")
 _TRANSIENT = re.compile(r"\b(?:429|50[234])\b|timeout|timed out|unavailable|rate.limit|超时")
 _VIOLATION = re.compile(r'"code":"(?:constraint|precondition|forbidden|bad_arg|malformed|unknown_tool|rejected)')
@@ -89,12 +88,28 @@ _EMPTY = re.compile(r"(?:\[\]|\{\}|no \w+ found\.?|)$")
 _READS = re.compile(r"get|search|find|list|read|check|look|view|show|display|query|fetch|think|calc|count|^(?:ls|cat)$")
 _QUOTED = re.compile(r"-?\d{1,5}(?:\.\d+)?$|(?:true|false|null|none)$|[\[{]")
 _PLACEHOLDER = re.compile(r"<\w[\w ]*>|\{\w+\}|your[_ ]|_id$|example|unknown|placeholder")
-_APOLOGY = re.compile(r"sorry|apolog|unfortunately|unable|cannot|can't|it seems|mistake|抱歉|无法")
-_COMPLAINT = re.compile(r"still|frustrat|not work|wrong|disappoint|还是|不对")
+_APOLOGY = ("sorry", "apolog", "unfortunately", "unable", "cannot", "can't", "it seems", "mistake", "抱歉", "无法")
+_COMPLAINT = ("still", "frustrat", "not work", "wrong", "disappoint", "还是", "不对")
+
+
+@lru_cache(maxsize=10_000)
+def _changes(tool: str) -> bool:
+    """By its name, since a recording does not give a tool's effect."""
+    return not _READS.search(tool.lower())
+
+
+def _says(words: tuple[str, ...], text: str) -> bool:
+    return any(map(text[:_GLANCE].lower().__contains__, words))
 
 
 class Watch:
     """The features of one run, brought up to date at a cost that does not grow with its length."""
+
+    __slots__ = (
+        *FEATURES,
+        *("_counts", "_failed_calls", "_failing", "_known", "_last_call", "_last_tool", "_open", "_spoken"),
+        "_values_seen",
+    )
 
     def __init__(self) -> None:
         self.turns = self.calls = self.user_turns = self.turns_since_user = self.turns_since_call = 0
@@ -163,7 +178,7 @@ class Watch:
         self.turns_since_user = 0
         self.request_size, self.user_size = self.request_size or len(text), len(text)
         self.repeated_requests += self._before("request", text) > 0
-        self.complaints += bool(_COMPLAINT.search(text[:_GLANCE].lower()))
+        self.complaints += _says(_COMPLAINT, text)
 
     def _reply(self, message: Message, text: str) -> None:
         calls = calls_of(message)
@@ -175,7 +190,7 @@ class Watch:
         self.talk_per_turn += (len(text) - self.talk_per_turn) / self.turns
         if text:
             self.repeated_replies += self._before("reply", text[:_GLANCE]) > 0
-            self.apologies += bool(_APOLOGY.search(text[:_GLANCE].lower()))
+            self.apologies += _says(_APOLOGY, text)
         self.argument_size = self.changes_in_reply = self.same_call = self.failures_of_tool = 0
         self._open = {}
         self.widest_reply, self.longest_reply = max(self.widest_reply, len(calls)), max(self.longest_reply, len(text))
@@ -185,7 +200,7 @@ class Watch:
             self._call(ref, tool, arguments)
 
     def _call(self, ref: str, tool: str, arguments: str) -> None:
-        call, changes = hash((tool, arguments)), not _READS.search(tool.lower())
+        call, changes = hash((tool, arguments)), _changes(tool)
         self._open[ref] = tool, call
         same, self.uses_of_tool = self._before(call), self._before(tool)
         self.calls += 1
@@ -231,7 +246,7 @@ class Watch:
     def _result(self, message: Message, text: str) -> None:
         tool, call = self._open.get(message.get("tool_call_id") or "", (self._last_tool, 0))
         glance = text[:_GLANCE].lower()
-        failed = bool(message.get("error") or _FAILED.search(glance, 0, 100))
+        failed = bool(message.get("error") or _OPENS_FAILED.match(glance, 0, 100) or _FAILED.search(glance, 0, 100))
         self.result_size, self.largest_result = len(text), max(self.largest_result, len(text))
         if failed and _TRANSIENT.search(glance):  # trying again is right
             self.transient_failures += 1
@@ -250,7 +265,7 @@ class Watch:
             self._failed_calls.add(call)
             self.crashes += bool(_CRASHED.search(glance))
             self.same_failure = max(self.same_failure, same)
-            self.failed_changes += not _READS.search(tool.lower())
+            self.failed_changes += _changes(tool)
             self.violations += bool(_VIOLATION.search(glance))
             self._failing[tool] = self._failing.get(tool, 0) + 1
         else:

@@ -7,6 +7,7 @@ import sys
 from itertools import product
 
 from heptad import Toolset
+from heptad.core.values import as_text
 
 VERBS = ["get", "cancel", "create", "update", "export", "archive", "share", "print", "copy", "rename"]
 NOUNS = [
@@ -51,10 +52,10 @@ def toolset(routed=False):
 
 
 def exchange(tool, id, result):
-    call = {"id": f"c{id}", "type": "function", "function": {"name": tool, "arguments": json.dumps({"id": id})}}
+    call = {"id": f"c{id}", "type": "function", "function": {"name": tool, "arguments": as_text({"id": id})}}
     return [
         {"role": "assistant", "content": None, "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": f"c{id}", "content": json.dumps(result, separators=(",", ":"))},
+        {"role": "tool", "tool_call_id": f"c{id}", "content": as_text(result)},
     ]
 
 

@@ -1,8 +1,12 @@
 import os
+import signal
 
 import pytest
 
 from heptad import session as sessions
+
+# A shell makes its background jobs ignore Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -14,13 +14,13 @@ from heptad.core.values import Failure, Json, Prompt, Reply, Usage
 from heptad.errors import Unavailable
 from heptad.llm.chat import ChatFormat
 from heptad.llm.concessions import Concession, concession_for
-from heptad.llm.failures import Failed, ServerError, network_failure, server_failure
+from heptad.llm.failures import Failed, ServerError, server_failure
 from heptad.llm.messages import MessagesFormat
 from heptad.llm.replies import Completion, Counts, to_reply, usage_of
 from heptad.llm.responses import ResponsesFormat
 from heptad.llm.sdk import SdkTransport
 from heptad.llm.stream import OnText, Stream
-from heptad.llm.transport import Body, HttpTransport, Transport, read_at_most
+from heptad.llm.transport import Body, HttpTransport, Transport, network_failure, read_at_most
 
 MAX_REPLY_BYTES = 16 * 2**20
 MAX_STREAM_BYTES = 64 * 2**20  # each token comes wrapped in some 250 bytes

@@ -6,8 +6,6 @@ import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 
-import aiohttp
-
 from heptad.core.definition import ModelSpec
 from heptad.core.values import Failure
 
@@ -92,24 +90,6 @@ def server_failure(error: ServerError, spec: ModelSpec) -> Failure:
     if status in (404, 405) or status < 400:
         return lasting("bad_url", f"has no {spec.provider} API there (HTTP {status}). Mend base_url; most end in /v1.")
     return lasting("bad_request", f"refused the request with HTTP {status}. Check the Model's params and the tools.")
-
-
-def network_failure(error: Exception, spec: ModelSpec) -> Failure:
-    if isinstance(error, TimeoutError):
-        return Failure(
-            "transient", "timeout", f"did not finish in {spec.timeout_s:g} s. Raise timeout_s if it is slow."
-        )
-    if isinstance(error, aiohttp.ClientSSLError):
-        cure = "Check the scheme of base_url, or set SSL_CERT_FILE for a private authority."
-        return Failure("fault", "tls_error", f"could not be reached securely. {cure} {error}")
-    if isinstance(error, aiohttp.ClientHttpProxyError | aiohttp.ClientProxyConnectionError):
-        # The error's own text may hold the proxy's password.
-        cure = "Check HTTP_PROXY and HTTPS_PROXY, or list the host in NO_PROXY."
-        return Failure("transient", "unreachable", f"could not be reached through the proxy. {cure}")
-    if isinstance(error, aiohttp.ClientConnectorError):
-        cure = "Check that the server is running and that base_url is right."
-        return Failure("transient", "unreachable", f"could not be reached. {cure} {error}")
-    return Failure("transient", "connection_lost", f"broke off before its reply was whole ({type(error).__name__}).")
 
 
 def retry_after_s(headers: Mapping[str, str]) -> float | None:

@@ -12,7 +12,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from heptad.core.definition import ModelSpec
-from heptad.core.values import Json
+from heptad.core.values import Failure, Json
 from heptad.llm.failures import ServerError, retry_after_s
 
 MAX_ERROR_BYTES = 64 * 2**10
@@ -92,6 +92,24 @@ async def read_at_most(chunks: AsyncIterator[bytes], max_bytes: int) -> bytearra
         if len(data) > max_bytes:
             break
     return data
+
+
+def network_failure(error: Exception, spec: ModelSpec) -> Failure:
+    if isinstance(error, TimeoutError):
+        return Failure(
+            "transient", "timeout", f"did not finish in {spec.timeout_s:g} s. Raise timeout_s if it is slow."
+        )
+    if isinstance(error, aiohttp.ClientSSLError):
+        cure = "Check the scheme of base_url, or set SSL_CERT_FILE for a private authority."
+        return Failure("fault", "tls_error", f"could not be reached securely. {cure} {error}")
+    if isinstance(error, aiohttp.ClientHttpProxyError | aiohttp.ClientProxyConnectionError):
+        # The error's own text may hold the proxy's password.
+        cure = "Check HTTP_PROXY and HTTPS_PROXY, or list the host in NO_PROXY."
+        return Failure("transient", "unreachable", f"could not be reached through the proxy. {cure}")
+    if isinstance(error, aiohttp.ClientConnectorError):
+        cure = "Check that the server is running and that base_url is right."
+        return Failure("transient", "unreachable", f"could not be reached. {cure} {error}")
+    return Failure("transient", "connection_lost", f"broke off before its reply was whole ({type(error).__name__}).")
 
 
 def proxy_for(url: URL) -> str | None:

@@ -60,8 +60,8 @@ async def list_tools(call: Call, query: PeriodQuery) -> Items[ToolUse]:
         if tool.app in apps and query.agent in (None, tool.agent):
             own, target = tallied[Whose(call.tenant, tool.agent, "")], f"tool:{tool.tool}"
             calls, errors, seconds = (own[name][target] for name in ("calls", "call_errors", "call_seconds"))
-            use = {"calls": int(calls), "errors": int(errors), "mean_s": seconds / calls if calls else None}
-            found.append(ToolUse(**msgspec.structs.asdict(tool) | use))
+            state, mean_s = msgspec.structs.asdict(tool), seconds / calls if calls else None
+            found.append(ToolUse(**state, calls=int(calls), errors=int(errors), mean_s=mean_s))
     return Items(found)
 
 

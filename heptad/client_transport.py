@@ -50,6 +50,8 @@ class Transport:
     async def send(self, request: httpx.Request, *, repeatable: bool = True, stream: bool = False) -> httpx.Response:
         """Tries again until it has failed for `patience_s` on end. With `stream`, the caller closes the reply."""
         pause_s, give_up_at = 0.05, None
+        if not repeatable:  # it cannot be asked for again, so it is waited for
+            request.extensions["timeout"]["read"] = None
         while True:
             try:
                 reply = await self._http.send(request, stream=stream)

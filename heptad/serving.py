@@ -99,4 +99,7 @@ def api_key(settings: Settings) -> str:
     file = settings.home / "api_key"
     if not (settings.api_key or file.exists()):
         write_private(file, new_secret())
-    return (settings.api_key or file.read_text()).strip()
+    if key := (settings.api_key or file.read_text()).strip():
+        return key
+    cure = "HEPTAD_API_KEY is blank. Set or unset it" if settings.api_key else f"{file} is empty. Delete it"
+    raise DefinitionError(f"{cure}: an empty admin key would let anyone in.")

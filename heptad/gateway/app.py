@@ -117,7 +117,9 @@ async def _body(headers: dict[bytes, bytes], receive: Receive) -> bytes:
 
 
 def _query(scope: Scope, kind: type) -> object:
+    """An empty value counts as left out, except in a DELETE, where that would widen what goes."""
+    given = parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=scope["method"] == "DELETE")
     try:
-        return msgspec.convert(dict(parse_qsl(scope["query_string"].decode("latin-1"))), kind, strict=False)
+        return msgspec.convert(dict(given), kind, strict=False)
     except msgspec.ValidationError as error:
         raise BadRequest(f"The query is not valid: {error}.") from None

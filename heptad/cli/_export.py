@@ -14,6 +14,7 @@ from heptad.agent import Agent
 from heptad.core import events as e
 from heptad.core.fold import fold
 from heptad.core.preview import masked
+from heptad.core.redaction import ALWAYS
 from heptad.core.transcript import parse_arguments
 from heptad.core.values import Json, Outcome, as_text
 from heptad.core.view import child_id
@@ -143,7 +144,7 @@ class _Recording:
                     self.calls.append((event.tool, step.arguments))
 
     def hide(self, data: Any) -> Any:
-        return without(self._values, masked(data, self._names))
+        return ALWAYS.value(without(self._values, masked(data, self._names)))
 
     def reply(self, event: e.Replied | e.AskFailed) -> Any:
         if isinstance(event, e.AskFailed):

@@ -44,6 +44,14 @@ def connect(ray: bool = True) -> "Session":
     return Session(settings, ray=ray, progress=tell)
 
 
+def has_subcommand(context: typer.Context) -> bool:
+    """Options before a subcommand's name would be ignored, and `--tenant` must never be."""
+    for name in context.params if context.invoked_subcommand else ():
+        if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
+            raise typer.BadParameter(f"Put options after `{context.invoked_subcommand}`.")
+    return context.invoked_subcommand is not None
+
+
 def plain(text: object) -> str:
     """Users' text must not steer the terminal."""
     return str(text).translate(_CONTROLS)

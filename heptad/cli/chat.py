@@ -8,6 +8,7 @@ from heptad.cli._shared import AgentName, App, Context, Quiet, Tenant, User, pla
 from heptad.errors import BadRequest, Conflict, Overloaded
 
 if TYPE_CHECKING:
+    from heptad.core.events import Review
     from heptad.core.values import Json
     from heptad.core.view import RunView
 
@@ -49,10 +50,15 @@ def command(
                 tell(str(error))
                 continue
             try:
-                view = watcher.attend(run, lambda review: at_terminal() and review.kind != "input")
+                view = watcher.attend(run, lambda review: at_terminal() and not _is_own_question(review))
             except KeyboardInterrupt:
                 view = desk.cancel(run, wait=True)
             screen.end(view)
+
+
+def _is_own_question(review: "Review") -> bool:
+    """The next message answers the run's own question, but not a child's."""
+    return review.kind == "input" and "~" not in review.run
 
 
 class _Screen:
@@ -77,7 +83,7 @@ class _Screen:
         from heptad.cli._watch import output_text, tell_ending
 
         self._end_line()
-        if questions := [review.question for review in view.reviews if review.kind == "input"]:
+        if questions := [review.question for review in view.reviews if _is_own_question(review)]:
             print(plain(questions[-1]), flush=True)  # the next message answers it
         elif view.status == "succeeded" and view.output != self._said:
             print(output_text(view), flush=True)

@@ -74,6 +74,8 @@ def command(
         raise BadRequest("A served app keeps its own model. Point it at a port of this machine, and give --stub-port.")
     if is_url and job:
         raise BadRequest("--job takes an app, and not a URL.")
+    if is_url and tenant != "default":
+        raise BadRequest("At a URL, the tenant is the key's. Leave --tenant out, and set HEPTAD_API_KEY to its key.")
     with ExitStack() as held:
         server = loadtest_stub.stub_model(
             calls or ([] if target else loadtest_stub.SAMPLE_CALLS), stub_latency, stub_port

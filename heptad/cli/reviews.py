@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from heptad.cli._shared import AsJson, Tenant, json_or_text, local_time, print_fields, print_json, print_table, tell
+from heptad.cli._shared import (
+    AsJson,
+    Tenant,
+    has_subcommand,
+    json_or_text,
+    local_time,
+    print_fields,
+    print_json,
+    print_table,
+    tell,
+)
 
 if TYPE_CHECKING:
     from heptad.core.events import Review
@@ -27,7 +37,7 @@ def list_reviews(
     tenant: Tenant = "default",
 ) -> None:
     """The open reviews, oldest first."""
-    if context.invoked_subcommand:
+    if has_subcommand(context):
         return
     from heptad.cli._desk import open_desk
     from heptad.cli._watch import question_of

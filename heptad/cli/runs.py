@@ -13,6 +13,7 @@ from heptad.cli._shared import (
     Quiet,
     Tenant,
     connect,
+    has_subcommand,
     local_time,
     plain,
     print_fields,
@@ -39,7 +40,7 @@ def list_runs(
     tenant: Tenant = "default",
 ) -> None:
     """The latest runs, newest first."""
-    if context.invoked_subcommand:
+    if has_subcommand(context):
         return
     from heptad.cli._desk import open_desk
 

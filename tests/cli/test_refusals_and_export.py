@@ -1,0 +1,31 @@
+import pytest
+from terminal import APP
+
+from heptad.apps import load_app
+from heptad.cli._export import as_test
+from heptad.testing import Harness, ScriptedModel
+from heptad.testing.model_server import ModelServer
+
+CARD = "4111 1111 1111 1111"
+
+
+def test_an_exported_run_has_no_card_number_and_still_passes():
+    [agent] = load_app(APP)
+    harness = Harness(agent, model=ScriptedModel(f"I have noted {CARD}."))
+    run = harness.run_sync(f"My card is {CARD}.")
+    source, names = as_test(run.id, str(APP), agent, lambda _: harness.journal(run)), {}
+    assert "4111" not in source
+    exec(source, names)
+    [test] = [value for name, value in names.items() if name.startswith("test_")]
+    test()
+
+
+@pytest.mark.parametrize("group, action", [("runs", "cancel"), ("reviews", "approve")])
+def test_a_tenant_before_the_subcommand_is_not_ignored(heptad, group, action):
+    assert "Put options after" in heptad(group, "--tenant", "acme", action, "job-1", status=2).err
+    assert "Usage" in heptad(group, action, "--help").out
+
+
+def test_a_load_test_of_a_url_takes_no_tenant(heptad):
+    with ModelServer(lambda _: "Not asked.") as server:
+        assert "the key's" in heptad("loadtest", server.url, "--tenant", "acme", status=1).err

@@ -12,6 +12,7 @@ from heptad.cli._desk import Desk
 from heptad.cli._shared import plain, print_json, read_fields, tell
 from heptad.core.events import Review
 from heptad.core.explain import Line, as_call, line_for
+from heptad.core.tenancy import FIRST_TENANT
 from heptad.core.values import Json, as_text
 from heptad.core.view import RunView
 from heptad.errors import BadRequest, Conflict, NotFound
@@ -151,14 +152,15 @@ def usage_text(view: RunView) -> str:
     return f"model turns {usage.turns}, calls {usage.calls}, tokens {usage.total_tokens:,}{cost}"
 
 
-def ways_to_decide(review: Review) -> str:
-    tails = {"answer": " TEXT"}
+def ways_to_decide(review: Review, tenant: str) -> str:
+    tails, whose = {"answer": " TEXT"}, "" if tenant == FIRST_TENANT else f" --tenant {tenant}"
     return "\n".join(
-        f"heptad reviews {each.replace('_', '-')} '{review.id}'{tails.get(each, '')}" for each in review.decisions
+        f"heptad reviews {each.replace('_', '-')} '{review.id}'{tails.get(each, '')}{whose}"
+        for each in review.decisions
     )
 
 
-def tell_ending(view: RunView, quiet: bool = False) -> None:
+def tell_ending(view: RunView, tenant: str, quiet: bool = False) -> None:
     if view.stop and view.status != "succeeded":
         tell(f"Run {view.id} {view.status}: {view.stop.reason} ({view.stop.code}). {view.stop.message}")
     elif view.stop and not quiet:
@@ -167,18 +169,18 @@ def tell_ending(view: RunView, quiet: bool = False) -> None:
     elif view.blocked_by:
         tell(f"Run {view.id} is queued behind run {view.blocked_by}, which waits for a person. See `heptad reviews`.")
     for review in view.reviews:
-        tell(f"Run {view.id} waits for a person. {question_of(review)}\n{ways_to_decide(review)}")
+        tell(f"Run {view.id} waits for a person. {question_of(review)}\n{ways_to_decide(review, tenant)}")
 
 
-def show_ending(view: RunView, as_json: bool, quiet: bool = False) -> None:
+def show_ending(view: RunView, tenant: str, as_json: bool, quiet: bool = False) -> None:
     """Standard output gets the answer and nothing else."""
-    tell_ending(view, quiet)
+    tell_ending(view, tenant, quiet)
     if as_json:
         print_json(view)
     elif view.status == "succeeded":
         print(output_text(view))
 
 
-def finish(view: RunView, as_json: bool, quiet: bool = False) -> NoReturn:
-    show_ending(view, as_json, quiet)
+def finish(view: RunView, tenant: str, as_json: bool, quiet: bool = False) -> NoReturn:
+    show_ending(view, tenant, as_json, quiet)
     raise typer.Exit(EXIT_STATUS.get(view.status, WAITING))

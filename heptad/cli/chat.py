@@ -53,7 +53,7 @@ def command(
                 view = watcher.attend(run, lambda review: at_terminal() and not _is_own_question(review))
             except KeyboardInterrupt:
                 view = desk.cancel(run, wait=True)
-            screen.end(view)
+            screen.end(view, tenant)
 
 
 def _is_own_question(review: "Review") -> bool:
@@ -79,7 +79,7 @@ class _Screen:
         if event["type"] in _SHOWN and not self._quiet:
             show_step(event, events)
 
-    def end(self, view: "RunView") -> None:
+    def end(self, view: "RunView", tenant: str) -> None:
         from heptad.cli._watch import output_text, tell_ending
 
         self._end_line()
@@ -88,7 +88,7 @@ class _Screen:
         elif view.status == "succeeded" and view.output != self._said:
             print(output_text(view), flush=True)
         else:
-            tell_ending(view, quiet=True)
+            tell_ending(view, tenant, quiet=True)
         self._said = ""
 
     def _end_line(self) -> None:

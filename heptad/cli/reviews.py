@@ -72,7 +72,8 @@ def show(review: ReviewId, as_json: AsJson = False, tenant: Tenant = "default") 
         {"review": asked.id, "kind": asked.kind, "question": asked.question}
         | {"call": asked.tool and as_call(asked.tool, asked.arguments), "key": asked.key}
         | {"run": asked.run, "agent": asked.agent, "user": asked.user, "opened": local_time(asked.created_at)}
-        | {"expires": local_time(asked.expires_at) if asked.expires_at else "never", "decide": ways_to_decide(asked)}
+        | {"expires": local_time(asked.expires_at) if asked.expires_at else "never"}
+        | {"decide": ways_to_decide(asked, tenant)}
     )
 
 
@@ -157,6 +158,6 @@ def _decide(review: str, fields: "Callable[[Review], dict[str, Any]]", wait: boo
         tell(f"Recorded for review {asked.id}: {decision.decision}.")
         if wait:
             with open_desk(tenant, ray=True):
-                show_ending(watcher.follow(top), as_json)
+                show_ending(watcher.follow(top), tenant, as_json)
         elif as_json:
             print_json(desk.get(top))

@@ -71,4 +71,4 @@ def command(
                 tell(f"\nCancelling run {desk.cancel(run).id}. Ctrl-C again stops waiting for it.")
                 desk.cancel(run, wait=True)
             raise
-        finish(view, as_json, quiet)
+        finish(view, tenant, as_json, quiet)

@@ -148,7 +148,7 @@ def cancel(
         if (view := desk.cancel(run, force)).stop is None:  # only its instance can end it
             with open_desk(tenant, ray=True):
                 view = desk.cancel(run, force, wait=True)
-    tell_ending(view)
+    tell_ending(view, tenant)
     if as_json:
         print_json(view)
 
@@ -210,7 +210,7 @@ def fork(
     with open_desk(tenant, ray=True) as desk:
         chosen = choose_agent([each for top in agents for each in top.family()], agent or desk.get(run).agent)
         watcher, new = Watcher(desk, None if quiet else show_step), desk.fork(chosen, run, request).id
-        finish(watcher.attend(new) if at_terminal() else watcher.follow(new), as_json, quiet)
+        finish(watcher.attend(new) if at_terminal() else watcher.follow(new), tenant, as_json, quiet)
 
 
 @command.command()

@@ -3,6 +3,7 @@ from terminal import APP
 
 from heptad.apps import load_app
 from heptad.cli._export import as_test
+from heptad.cli._watch import show_ending
 from heptad.testing import Harness, ScriptedModel
 from heptad.testing.model_server import ModelServer
 
@@ -29,3 +30,10 @@ def test_a_tenant_before_the_subcommand_is_not_ignored(heptad, group, action):
 def test_a_load_test_of_a_url_takes_no_tenant(heptad):
     with ModelServer(lambda _: "Not asked.") as server:
         assert "the key's" in heptad("loadtest", server.url, "--tenant", "acme", status=1).err
+
+
+def test_the_commands_that_decide_a_review_name_its_tenant(capsys):
+    [agent] = load_app(APP)
+    run = Harness(agent).run_sync('pay {"amount": 5}')
+    show_ending(run.view, "acme", as_json=False)
+    assert f"heptad reviews approve '{run.reviews[0].id}' --tenant acme\n" in capsys.readouterr().err

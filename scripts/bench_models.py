@@ -9,7 +9,7 @@ import os
 import sys
 import tempfile
 import time
-from itertools import islice
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -82,10 +82,17 @@ async def measure(store, progress, data, embeddings):
         about = {"model": await trained(store, "termination", runs), "admitted_at": 0}
         series = [
             [
-                Call("terminator", about | {"messages": run.messages[: index + 1]}, TENANT, str(number), 0, "")
-                for index in islice(checkpoints(run.messages)[0], 13)  # a live run has 15 turns
+                Call(
+                    "terminator",
+                    about | {"read": last + 1, "messages": run.messages[last + 1 : at + 1]},
+                    TENANT,
+                    run.mark,
+                    0,
+                    "",
+                )
+                for last, at in pairwise([-1, *checkpoints(run.messages)[0][:13]])  # a live run has 15 turns
             ]
-            for number, run in enumerate(sorted(runs, key=lambda run: run.mark))
+            for run in sorted(runs, key=lambda run: run.mark)
         ]
         figures["a termination score"] = await microseconds("terminator", series)
     return figures

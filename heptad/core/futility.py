@@ -22,18 +22,21 @@ def seek(state: RunState, rules: Rules, now: int) -> Iterator[Event]:
     """Once after each reply that made calls. A run that the model has let down goes on under the rules alone."""
     if not state.turns or not state.turns[-1] or sum(map(len, state.turns)) < FIRST_STEP:
         return
-    if any(each.error or each.turn == len(state.turns) for each in state.advice.get("terminator", ())[-1:]):
+    last = state.advice["terminator"][-1] if "terminator" in state.advice else None
+    if last and (last.error or (last.turn == len(state.turns) and (last.value or not last.about["read"]))):
         return
     version = version_in_service(rules.config.models, "termination", state.request.tenant, rules.definition.name)
     if version and not criteria_hold(state, rules):
-        yield Sought(now, "terminator", {"model": version})
+        messages = seen_by_model(state, rules)
+        reply = next(at for at in reversed(range(len(messages))) if messages[at]["role"] == "assistant")
+        read = last.about["until"] if last and last.value else 0
+        yield Sought(now, "terminator", {"model": version, "read": read, "until": reply + 1})
 
 
 def question(state: RunState, rules: Rules, history: Sequence[Turn], row: Sought) -> Json:
-    """It is judged as of its last reply, as recorded runs are."""
-    messages = seen_by_model(state, rules)
-    last = next(at for at in reversed(range(len(messages))) if messages[at]["role"] == "assistant")
-    return row.about | {"admitted_at": state.request.at, "messages": messages[: last + 1]}
+    """It is judged as of its last reply, as recorded runs are. An actor that lacks the rest answers None."""
+    messages = seen_by_model(state, rules)[row.about["read"] : row.about["until"]]
+    return row.about | {"admitted_at": state.request.at, "messages": messages}
 
 
 def seen_by_model(state: RunState, rules: Rules) -> list[Message]:

@@ -1,11 +1,15 @@
 import gzip
 import json
 import re
+from unittest.mock import AsyncMock
 
 import numpy as np
 import pytest
-from learned_data import TOOLS, decisions, heptad, recordings, write, write_tools
+from learned_data import TOOLS, decisions, heptad, recordings, toolset, write, write_tools
 
+from heptad import Agent, Termination
+from heptad.core.config import Config
+from heptad.core.learned_policy import ModelInService
 from heptad.errors import BadRequest
 from heptad.models.evaluation import as_html
 from heptad.models.files import read_decisions, read_runs, read_tools
@@ -14,6 +18,8 @@ from heptad.models.kinds import TrainingOptions, train
 from heptad.models.router.model import Router
 from heptad.models.splitting import folds_of
 from heptad.models.termination.model import Terminator, checkpoints
+from heptad.models.termination.service import TerminatorService
+from heptad.testing import Harness, RecordedModel
 
 
 @pytest.fixture(scope="module")
@@ -130,3 +136,23 @@ def test_a_damaged_or_wrong_file_is_named(folder):
             assert model.dump() == data
     with pytest.raises(BadRequest, match="is a termination model, not a router model"):
         Router.load(data, "the file")
+
+
+def test_a_live_run_is_scored_as_its_recording_is_even_if_the_actor_forgets_it(folder, monkeypatch):
+    model, service = Terminator.load(*read_model(folder / "t")), TerminatorService(None)
+    monkeypatch.setattr("heptad.models.termination.service.load_version", AsyncMock(return_value=model))
+    rows, judge = [], model.judge
+    monkeypatch.setattr(model, "judge", lambda batch: rows.extend(batch) or judge(batch))
+
+    async def forgetful(call):
+        if len(rows) == 2:
+            service._watches.clear()
+        return await service.answer(call)
+
+    recorded = RecordedModel(next(recordings(1))["messages"])
+    agent = Agent("a", model=recorded, tools=[toolset()], termination=Termination(exempt=1))
+    config = Config(models=(ModelInService(kind="termination", version=1),))
+    with Harness(agent, services={"terminator": forgetful}, config=config) as harness:
+        state = harness.state(harness.run_sync("go"))
+    assert [advice.value is None for advice in state.advice["terminator"]].count(True) == 1
+    assert np.array_equal(rows, checkpoints([{"role": "system", "content": ""}, *state.messages])[1])

@@ -24,22 +24,24 @@ class TerminatorService:
     async def serve(self) -> None:
         """It has no work of its own."""
 
-    async def answer(self, call: Call) -> Json:
+    async def answer(self, call: Call) -> Json | None:
         version = call.arguments["model"]
         model = await self._models.get((call.tenant, version), partial(self._model, call.tenant, version))
-        watch = self._watch(call)
+        if (watch := self._watch(call)) is None:
+            return None
         risk, threshold = await model.ask(watch.row())
         return {"risk": risk, "threshold": threshold, "signs": watch.signs()}
 
-    def _watch(self, call: Call) -> Watch:
-        """Each question has all of the run's messages, so a watch that is lost only costs reading them again."""
-        key, messages = (call.tenant, call.run, call.arguments["admitted_at"]), call.arguments["messages"]
-        watch, read = self._watches.pop(key) if key in self._watches else (Watch(), 0)
-        if read >= len(messages):  # a new owner has gone back to the last commit
-            watch, read = Watch(), 0
-        for message in messages[read:]:
+    def _watch(self, call: Call) -> Watch | None:
+        """A question has only the messages that are new. If the rest were lost, the run asks again with all."""
+        asked = call.arguments
+        key = (call.tenant, call.run, asked["admitted_at"])
+        watch, read = self._watches.pop(key) if asked["read"] and key in self._watches else (Watch(), 0)
+        if read != asked["read"]:
+            return None
+        for message in asked["messages"]:
             watch.read(message)
-        self._watches[key] = watch, len(messages)
+        self._watches[key] = watch, read + len(asked["messages"])
         if len(self._watches) > _RUNS_KEPT:
             del self._watches[next(iter(self._watches))]
         return watch

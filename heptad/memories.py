@@ -171,7 +171,8 @@ class Memories:
         if isinstance(way, LocalOperations):
             return await via.call_async(work(way.runs, way.tenant, request))
         if method == "POST":
-            return await via.call_async(way.call(method, path, reply, request))
+            repeatable = work is not operations.ingest_documents  # each try would start another job
+            return await via.call_async(way.call(method, path, reply, request, repeatable=repeatable))
         return await via.call_async(way.call(method, path, reply, **msgspec.to_builtins(request or {})))
 
 

@@ -141,13 +141,21 @@ class RowFile:
             with parquet.ParquetFile(path, filesystem=self._files) as file:
                 columns = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
                 for chunk in file.iter_batches(1024, columns=columns):
-                    yield from (Row(next(numbers), row) for row in chunk.to_pylist(maps_as_pydicts="lossy"))
+                    rows = pa.table([*map(_in_microseconds, chunk.columns)], chunk.schema.names)
+                    yield from (Row(next(numbers), row) for row in rows.to_pylist(maps_as_pydicts="lossy"))
 
 
 def column_name(written: str) -> str:
     """Case does not count, except after the dot of `context.orderId`, where the name is the agent's."""
     field, dot, inner = written.strip().lstrip("\ufeff").partition(".")
     return field.lower() + dot + inner
+
+
+def _in_microseconds(column: pa.Array) -> pa.Array:
+    """pandas writes nanoseconds, which a `datetime` cannot hold."""
+    if pa.types.is_timestamp(column.type) and column.type.unit == "ns":
+        return column.cast(pa.timestamp("us", column.type.tz), safe=False)
+    return column
 
 
 def _text_fault(text: str) -> str | None:

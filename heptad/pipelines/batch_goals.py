@@ -137,7 +137,7 @@ class Goals:
         types = {str(choice["type"]) for choice in choices if "type" in choice} - {"null"}
         is_date = any(choice.get("format") in ("date", "date-time") for choice in choices)
         if is_date and not _ISO_DATE.match(str(value)):
-            raise BadRequest(f"{holder}.{name} is {value[:40]!r}. Write dates like 2024-03-15.")
+            raise BadRequest(f"{holder}.{name} is {str(value)[:40]!r}. Write dates like 2024-03-15.")
         is_text = "string" in types or not (types or holder == "preferences")
         return {name: self._cell(f"{holder}.{name}", value, is_text)}
 

@@ -163,7 +163,7 @@ async def _postgres(url: str) -> AsyncIterator[Finding]:
     for finding in found or [Finding("ok", "postgres", f"{major}; commits are durable")]:
         yield finding
     if not has_vectors:
-        yield Finding("warn", "postgres", "has no pgvector, which searching documents needs. Install it.")
+        yield Finding("warn", "postgres", "has no pgvector, so documents are searched by BM25 alone. Install it.")
 
 
 @contextmanager

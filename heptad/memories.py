@@ -26,6 +26,7 @@ from heptad.session import connection, connection_async
 T = TypeVar("T")
 P = ParamSpec("P")
 _BYTES_A_REQUEST = 5_000_000  # in base64 they still fit
+_JOBS = (operations.ingest_documents, operations.erase_entity, operations.export_facts)
 
 
 class Whose(TypedDict, total=False):
@@ -171,7 +172,7 @@ class Memories:
         if isinstance(way, LocalOperations):
             return await via.call_async(work(way.runs, way.tenant, request))
         if method == "POST":
-            repeatable = work is not operations.ingest_documents  # each try would start another job
+            repeatable = work not in _JOBS  # each try would start another
             return await via.call_async(way.call(method, path, reply, request, repeatable=repeatable))
         return await via.call_async(way.call(method, path, reply, **msgspec.to_builtins(request or {})))
 

@@ -42,6 +42,9 @@ def command(
     if out and Path(out.name).resolve() in map(Path.resolve, files):
         raise typer.BadParameter("it would overwrite the recordings. Name another file.", param_hint="--out")
 
+    if in_process and tenant != "default":
+        raise typer.BadParameter("--in-process stores nothing, so it has no tenant.", param_hint="--tenant")
+
     def keep(replayed: Replayed) -> None:
         if out:
             out.write(msgspec.json.encode(replayed) + b"\n")

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Moment = Annotated[datetime | None, typer.Option(metavar="DATE", help="Of the archived runs to use, in local time.")]
 
+_MAX_RUNS = 50_000
+
 
 def command(
     kind: Kind,
@@ -31,7 +33,7 @@ def command(
     agent: ForAgent = None,
     since: Moment = None,
     until: Moment = None,
-    max_runs: Annotated[int, typer.Option(min=1, help="Of the archived runs, use the latest so many.")] = 50_000,
+    max_runs: Annotated[int, typer.Option(min=1, help="Of the archived runs, use the latest so many.")] = _MAX_RUNS,
     embeddings: Annotated[
         bool, typer.Option("--embeddings", help="Give a router sentence embeddings too. Needs heptad\\[embeddings].")
     ] = False,
@@ -52,8 +54,8 @@ def command(
     from heptad.models.kinds import TrainingOptions
 
     files = shared.data_files(data, more) if data or more else []
-    if files and (since or until):
-        raise BadRequest("--since and --until choose runs from the archive, so they do not go with --data.")
+    if files and (since or until or max_runs != _MAX_RUNS):
+        raise BadRequest("--since, --until and --max-runs choose runs from the archive, so they do not go with --data.")
     if files and not (out or promote):
         raise BadRequest("Give --out DIR or --promote, or the model would be lost.")
     if kind == "router" and bool(files) != bool(tools):

@@ -9,7 +9,7 @@ from heptad.core.fold import fold
 from heptad.core.report import RunReport, report
 from heptad.core.state import RunState
 from heptad.errors import Conflict
-from heptad.runtime.requests import Label
+from heptad.runtime.requests import Label, signed
 from heptad.runtime.runs import Runs
 
 
@@ -34,7 +34,7 @@ async def give_feedback(runs: Runs, tenant: str, run: str, feedback: Feedback, c
         " ON CONFLICT (tenant, run) DO UPDATE"
         " SET success = excluded.success, note = excluded.note, author = excluded.author, given_at = now()"
     )
-    await runs.store.archive.query(sql, [tenant, run, feedback.success, feedback.note, feedback.by or caller])
+    await runs.store.archive.query(sql, [tenant, run, feedback.success, feedback.note, signed(feedback.by, caller)])
 
 
 async def run_report(runs: Runs, tenant: str, run: str) -> Report:

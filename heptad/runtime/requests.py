@@ -150,3 +150,8 @@ def _too_deep() -> BadRequest:
 @lru_cache
 def _checker(schema: bytes) -> Callable[[Any], str | None]:
     return checker(msgspec.json.decode(schema))
+
+
+def signed(by: str | None, caller: str) -> str:
+    """Anyone can give a name, so the key's own is kept beside it."""
+    return f"{by} ({caller})" if by and by != caller else caller

@@ -12,7 +12,7 @@ from heptad.core.state import RunState
 from heptad.core.values import Json, as_text
 from heptad.errors import BadRequest, Conflict, NotFound
 from heptad.runtime.process import now_ms
-from heptad.runtime.requests import Decision
+from heptad.runtime.requests import Decision, signed
 from heptad.runtime.rulebook import Rulebook
 from heptad.runtime.runs import Runs
 from heptad.store import codec
@@ -67,7 +67,7 @@ def answer(asked: e.Review, state: RunState, rules: Rules, decision: Decision, c
         arguments = state.steps[row.step].arguments | _edits(asked, decision.arguments)
         if asked.kind == "approval" and (fault := rules.check_arguments(asked.tool, arguments)):
             raise BadRequest(f"{asked.tool} cannot take the edited arguments: {fault}")
-    by = f"{decision.by} ({caller})" if decision.by and decision.by != caller else caller
+    by = signed(decision.by, caller)
     return e.Reviewed(0, position, decision.decision, by, decision.note, arguments, decision.result)
 
 

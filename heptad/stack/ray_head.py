@@ -26,6 +26,8 @@ CORE_PROCESSES = {"gcs_server", "raylet"}
 THRIFT = {
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    "RAY_event_stats": "0",  # timings of Ray's own handlers, taken on every call
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
 }
 
 

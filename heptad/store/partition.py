@@ -4,12 +4,13 @@ import asyncio
 import time
 from collections.abc import Callable
 from functools import cache
+from hashlib import sha1
 from importlib.resources import files
 from typing import Any
 
 import msgspec
 import redis.asyncio as redis
-from redis.exceptions import BusyLoadingError, ReadOnlyError, RedisError, ResponseError
+from redis.exceptions import BusyLoadingError, NoScriptError, ReadOnlyError, RedisError, ResponseError
 
 from heptad.errors import StackError, Unavailable
 from heptad.mailbox import Mailbox
@@ -39,7 +40,9 @@ class Partition:
     def __init__(self, url: str, number: int) -> None:
         self.number, self.prefix = number, key_prefix(number)
         self.redis = redis.Redis.from_url(url, protocol=2, socket_timeout=_SOCKET_TIMEOUT_S, socket_connect_timeout=2)
-        self._script = self.redis.register_script(script())
+        pool = redis.ConnectionPool.from_url(url, protocol=2, socket_timeout=None, socket_connect_timeout=2)
+        self._connection = pool.make_connection()  # type: ignore[no-untyped-call]
+        self._sha = sha1(script().encode(), usedforsecurity=False).hexdigest()
         self._mailbox: Mailbox[_Letter] = Mailbox(self._send)
         self.channels = Channels(url, self.prefix)
         self._closed = False
@@ -61,10 +64,11 @@ class Partition:
     async def _send(self, batch: list[_Letter]) -> None:
         while batch and not self._closed:
             try:
-                packed = await self._script([self.prefix], [msgspec.msgpack.encode([op for op, _, _ in batch])])
+                packed = await self._evaluate(msgspec.msgpack.encode([op for op, _, _ in batch]))
             except (RedisError, OSError) as error:
                 if isinstance(error, ResponseError) and not _passes(error):
                     return self._answer(batch, [StackError(f"Redis refused Heptad's script: {error}")] * len(batch))
+                await self._connection.disconnect(nowait=True)  # after a failover, the address leads elsewhere
                 now = time.monotonic()
                 expired = [letter for letter in batch if letter[2] and letter[2] < now]
                 batch = [letter for letter in batch if not (letter[2] and letter[2] < now)]
@@ -73,6 +77,16 @@ class Partition:
             else:
                 return self._answer(batch, msgspec.msgpack.decode(packed))
         return None
+
+    async def _evaluate(self, ops: bytes) -> Any:
+        """One batch is under way at a time, so it needs no pool, which would cost more CPU than the command."""
+        async with asyncio.timeout(_SOCKET_TIMEOUT_S):
+            try:
+                await self._connection.send_command("EVALSHA", self._sha, 1, self.prefix, ops, check_health=False)
+                return await self._connection.read_response(disable_decoding=True)
+            except NoScriptError:
+                await self._connection.send_command("EVAL", script(), 1, self.prefix, ops, check_health=False)
+                return await self._connection.read_response(disable_decoding=True)
 
     @staticmethod
     def _answer(batch: list[_Letter], replies: list[Any]) -> None:
@@ -85,6 +99,7 @@ class Partition:
     async def close(self) -> None:
         self._closed = True
         await self.channels.close()
+        await self._connection.disconnect(nowait=True)
         await self.redis.aclose()
 
 

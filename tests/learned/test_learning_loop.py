@@ -120,8 +120,8 @@ def test_only_a_sound_and_better_version_replaces_the_one_in_service(stack, offi
 
 def test_training_takes_labelled_runs_as_they_were_seen_and_no_load_tests(stack, office):
     since = Selection(tenant="default", agent=AGENT, since=datetime.now(UTC))
-    office.run_sync("Copy the photo", conversation="c")
-    taught = office.run_sync("search", conversation="c")
+    office.run_sync("Copy the photo", conversation="taught")
+    taught = office.run_sync("search", conversation="taught")
     label(stack, [taught, office.run_sync("search", task="loadtest")], success=True)
 
     assert [run.id for run in stack.call(archived_runs(stack.store, since))] == [taught.id]

@@ -76,16 +76,17 @@ class Session(Connection):
             self._closed = True
             try:
                 with suppress(HeptadError, TimeoutError):
-                    self.call(asyncio.wait_for(self._disconnect(), 3))
+                    self.call(self._disconnect())
             finally:
                 self.stack.close()
 
     async def _disconnect(self) -> None:
-        if "deployer" in vars(self):
-            self._keeper.cancel()
-            await self.deployer.release_all()
-        self.runs.close()
-        await self.store.close()
+        async with asyncio.timeout(3):
+            if "deployer" in vars(self):
+                self._keeper.cancel()
+                await self.deployer.release_all()
+            self.runs.close()
+            await self.store.close()
 
     async def _keep_holding(self) -> None:
         """Also notices when nothing will ever answer, so that callers do not wait for ever."""

@@ -35,7 +35,9 @@ def in_flight(served: Served, arguments: argparse.Namespace) -> dict:
         served.offer(support(url, min_instances=2))
         few = served.closed_loop("support", 8, 4)
         many = served.closed_loop("support", IN_FLIGHT, 20, warm_up_s=16)
-    return many | {"kb_per_run_in_flight": round(1000 * (many["memory_mb"] - few["memory_mb"]) / IN_FLIGHT)}
+    grown = Counter(many["memory_mb"]) - Counter(few["memory_mb"])
+    del grown["postgres"]  # its cache fills with runs that have ended
+    return many | {"grown_mb": grown, "kb_per_run_in_flight": round(1000 * grown.total() / IN_FLIGHT)}
 
 
 def everything(served: Served, arguments: argparse.Namespace) -> dict:
@@ -47,10 +49,6 @@ def everything(served: Served, arguments: argparse.Namespace) -> dict:
 
         return tool(function, effect="read", name=f"{verb}_{thing}", description=f"{verb.title()} a {thing} by its id.")
 
-    for folder in arguments.models:
-        kind = json.loads((folder / "report.json").read_text())["kind"]
-        for command in (["add", folder], ["promote", kind, "1"]):
-            subprocess.run([sys.executable, "-m", "heptad", "models", *command], check=True)
     others = Toolset("others", [other(verb, thing) for verb in VERBS for thing in THINGS][:197])
     looking = RoleState(forbidden=("create_ticket",), transitions=(Transition(event="get_order", to="helping"),))
     options = {
@@ -59,12 +57,18 @@ def everything(served: Served, arguments: argparse.Namespace) -> dict:
         "memory": Memory(),
     }
     with stub_model(arguments.bench, arguments.stub_python) as url:
-        served.offer(support(url), support(url, "everything", (others,), **options))
-        served.closed_loop("everything", 512, 4, warm_up_s=8, user="u")  # services start on first use
-        full, plain = served.closed_loop("everything", 512, 10, user="u"), served.closed_loop("support", 512, 10)
+        served.offer(support(url))
+        plain = served.closed_loop("support", 512, 8, warm_up_s=8)  # first, since a promoted model serves every agent
+        for folder in arguments.models:
+            kind = json.loads((folder / "report.json").read_text())["kind"]
+            for command in (["add", folder], ["promote", kind, "1"]):
+                subprocess.run([sys.executable, "-m", "heptad", "models", *command], check=True)
+        served.offer(support(url, "everything", (others,), **options))
+        served.closed_loop("everything", 1, 4, warm_up_s=8, user="u")  # services start on first use
+        full = served.closed_loop("everything", 512, 12, warm_up_s=10, user="u")
     consulted = "SELECT array_agg(DISTINCT label) FROM heptad.tallies WHERE (agent, name) = ('everything', %s)"
     found = {"called": served.value(consulted, "calls"), "failed": served.value(consulted, "call_errors")}
-    return full | found | {"share_of_plain": round(full["runs_per_s"] / plain["runs_per_s"], 2)}
+    return full | found | {"plain": plain, "share_of_plain": round(full["runs_per_s"] / plain["runs_per_s"], 2)}
 
 
 def conversation(served: Served, arguments: argparse.Namespace) -> dict:
@@ -176,7 +180,8 @@ def idle(served: Served, arguments: argparse.Namespace) -> dict:
             assert server.poll() is None
         finally:
             server.terminate()
-    return {"per_cent_of_a_core": round(100 * used.total() / 30, 1), "memory_mb": round(memory.total() / 1e6)}
+    shares = {kind: round(100 * seconds / 30, 1) for kind, seconds in used.most_common()}
+    return {"per_cent_of_a_core": round(100 * used.total() / 30, 1), "memory_mb": memory.total() // 10**6} | shares
 
 
 def main() -> None:

@@ -121,7 +121,7 @@ class Served:
             "p50_ms": round(1000 * statistics.median(latencies), 1),
             "p99_ms": round(1000 * sorted(latencies)[int(0.99 * len(latencies))], 1),
             "cpu_us_per_run": {kind: round(1e6 * used / len(latencies)) for kind, used in cpu.most_common()},
-            "memory_mb": round(memory.total() / 1e6),
+            "memory_mb": {kind: round(used / 1e6) for kind, used in memory.most_common()},
         }
 
     async def _closed_loop(

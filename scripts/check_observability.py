@@ -91,8 +91,10 @@ def check_prometheus(binary: str, service: Service, api: httpx.Client, folder: P
     (folder / "heptad-key").write_text(service.key)
     shutil.copy(CONFIGS / "prometheus-rules.yml", folder)
     address = f"127.0.0.1:{free_port('127.0.0.1', 0)}"
+    options = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error"]
+    options.append(f"--web.listen-address={address}")
     with (
-        subprocess.Popen([binary, f"--web.listen-address={address}", "--log.level=error"], cwd=folder) as server,
+        subprocess.Popen([binary, *options], cwd=folder) as server,
         httpx.Client(base_url=f"http://{address}/api/v1") as prometheus,
     ):
         try:

@@ -38,7 +38,7 @@ class Archiver(Actor):
         self.keep_running(restore_config(self.store))
         self.keep_running(self._archiver.serve())
         self.keep_running(announce_reviews(self.store))
-        self.keep_running(self._every(2, lambda config: tend_releases(self.store, config)))
+        self.keep_running(self._every(3, lambda config: tend_releases(self.store, config)))
         self.keep_running(self._every(5, lambda config: check_alerts(self.store, config)))
         self.keep_running(self._every(10, self._export_metrics))
         self.keep_running(self._every(60, lambda _: move_down(self.store)))

@@ -28,6 +28,7 @@ _CLASSES = {
     **dict.fromkeys(SERVICES, ("service", "ServiceActor")),
 }
 _ASK_EVERY_S = 1.0
+_ASK_RARELY_S = {"archiver": 5.0, "gateway": 5.0}  # nothing scales by their load
 _OFF_GATEWAY_NODES = {"heptad-role": "!gateway"}  # each deploy replaces those, which would cut off writes under way
 
 
@@ -118,7 +119,7 @@ class Fleet:
                 await asyncio.sleep(0.1)
             else:
                 member.up = True
-                await asyncio.sleep(began + _ASK_EVERY_S - time.monotonic())
+                await asyncio.sleep(began + _ASK_RARELY_S.get(slot.role, _ASK_EVERY_S) - time.monotonic())
 
     async def _retire(self, slot: Slot, member: Member) -> None:
         log.info("Retiring %s", slot)

@@ -25,6 +25,7 @@ from heptad.store.partition import Op, Partition
 from heptad.store.store import Store, conversation_key, run_key
 
 _ATTEMPTS = 5
+Admittance = tuple[str, e.Admitted | None]
 
 
 def new_id() -> str:
@@ -84,8 +85,8 @@ class Admission:
     def __init__(self, store: Store, live: LiveConfig, max_queued_runs: int) -> None:
         self._store, self._live, self._max_queued = store, live, max_queued_runs
 
-    async def admit(self, tenant: str, target: Target, request: RunRequest, run: str) -> tuple[str, bool]:
-        """The id of the run that has the message, and whether it is a new one that nothing holds up.
+    async def admit(self, tenant: str, target: Target, request: RunRequest, run: str) -> Admittance:
+        """The id of the run that has the message, with its first event if it is new and nothing holds it up.
 
         That is another run's id when the message answers a question which that run had asked.
         """
@@ -132,7 +133,7 @@ class Admission:
 
     async def _create(
         self, journal: Sequence[e.Event], target: Target, fingerprint: str, placing: Op, chosen_id: bool
-    ) -> tuple[str, bool]:
+    ) -> Admittance:
         """Even a refusal goes to Redis, where its configuration may prove stale or its id already accepted."""
         first = journal[0]
         assert isinstance(first, e.Admitted)
@@ -155,12 +156,12 @@ class Admission:
             reply = await self._recall(request, op, partition) if chosen_id else None
             match reply or await partition.call(op):
                 case ["admitted", held_up]:
-                    return request.id, not held_up
+                    return request.id, None if held_up else request
                 case ["known", alias]:
-                    return alias.partition(":")[2] or request.id, False
+                    return alias.partition(":")[2] or request.id, None
                 case ["asked", asker, position]:
                     if await partition.call(_answer(request, op, asker, int(position))):
-                        return asker.partition(":")[2], False
+                        return asker.partition(":")[2], None
                 case ["reconfigured", current]:
                     await self._live.catch_up(int(current))
                 case ["refused"] if refusal:

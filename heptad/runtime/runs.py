@@ -39,8 +39,8 @@ class Runs:
         """Returns once the run is durable; with `request.wait`, once it has ended or needs a person."""
         run = request.id or run or new_id()
         if not request.wait:
-            run, _ = await self.admission.admit(tenant, target, request, run)
-            return await self.get(tenant, run)
+            run, first = await self.admission.admit(tenant, target, request, run)
+            return run_view(fold([first])) if first else await self.get(tenant, run)
         key = run_key(tenant, run)
         signal = self._watch.expect(key)
         try:

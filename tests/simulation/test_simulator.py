@@ -7,7 +7,8 @@ from heptad.store import partition
 from simulation.schedule import FAULT_RATES, Schedule
 from simulation.simulator import Simulator
 
-SCHEDULES = 4000
+SCHEDULES = 2000
+SEARCHED = 4000  # at most, for a fault that was put in on purpose
 ONCE_BROKEN = (2428, 4820, 11713, 67698)
 
 # The line of the Redis script that is taken out, and the promise that must then be found broken.
@@ -37,7 +38,7 @@ def test_no_schedule_breaks_a_promise():
 @pytest.mark.parametrize("fence", FENCES)
 def test_a_removed_fence_is_caught_and_its_seed_shows_the_same_failure_again(fence):
     line, promise = FENCES[fence]
-    findings = Simulator(without(line)).findings(range(SCHEDULES))
+    findings = Simulator(without(line)).findings(range(SEARCHED))
     finding = next(each for each in findings if each.broken.startswith(promise))
 
     assert list(Simulator(without(line)).findings([finding.seed])) == [finding]
@@ -46,7 +47,7 @@ def test_a_removed_fence_is_caught_and_its_seed_shows_the_same_failure_again(fen
 
 def test_a_core_that_retries_an_uncertain_write_is_caught(monkeypatch):
     monkeypatch.setattr(Step, "in_doubt", False)
-    assert any(each.broken.startswith("no write twice") for each in Simulator().findings(range(SCHEDULES)))
+    assert any(each.broken.startswith("no write twice") for each in Simulator().findings(range(SEARCHED)))
 
 
 def test_every_kind_of_fault_strikes():

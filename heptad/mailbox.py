@@ -1,10 +1,11 @@
 """The one way in which messages travel: at once when idle, in batches under load, with no timer."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+Q = TypeVar("Q")
 _background: set[asyncio.Task[Any]] = set()
 
 
@@ -46,3 +47,26 @@ class Mailbox(Generic[T]):
                 await self._send(batch)
         finally:
             self._free += 1
+
+
+class Batches(Generic[Q, T]):
+    """Many callers' questions, answered by one query or one call to a model."""
+
+    def __init__(self, answer: Callable[[list[Q]], Awaitable[Sequence[T]]], most: int = 64, window: int = 3) -> None:
+        self._answer = answer
+        self._mailbox: Mailbox[tuple[Q, asyncio.Future[T]]] = Mailbox(self._send, window, most)
+
+    def ask(self, question: Q) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._mailbox.post((question, future))
+        return future
+
+    async def _send(self, batch: list[tuple[Q, asyncio.Future[T]]]) -> None:
+        try:
+            for (_, future), answer in zip(batch, await self._answer([each for each, _ in batch]), strict=True):
+                if not future.done():
+                    future.set_result(answer)
+        except Exception as error:
+            for _, future in batch:
+                if not future.done():
+                    future.set_exception(error)

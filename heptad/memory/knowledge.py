@@ -14,7 +14,7 @@ from heptad.core.words import K1, B, rarity, terms
 from heptad.errors import NotFound, Unavailable
 from heptad.llm.cross_encoder import reranker
 from heptad.llm.embeddings import Floats, embedder
-from heptad.memory.batches import Batches
+from heptad.mailbox import Batches
 from heptad.memory.index import COLLECTION, POSTING, Collection
 from heptad.memory.replica import Reader
 from heptad.memory.reports import Found

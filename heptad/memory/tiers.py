@@ -13,9 +13,8 @@ import msgspec
 
 from heptad.core.memory_policy import PREFERENCE
 from heptad.core.values import Json, digest
-from heptad.mailbox import spawn
+from heptad.mailbox import Batches, spawn
 from heptad.memory import cold
-from heptad.memory.batches import Batches
 from heptad.memory.facts import Entry, Wanted, is_shared, key
 from heptad.store import codec
 from heptad.store.store import Store

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any, Generic, TypeVar
 
 from heptad.core.learned_policy import Kind
-from heptad.mailbox import Mailbox, spawn
+from heptad.mailbox import Batches, spawn
 from heptad.models.registry import model_file, title
 from heptad.store.store import Store
 
@@ -46,26 +46,6 @@ async def load_version(store: Store, tenant: str, kind: Kind, version: int, load
     return await asyncio.to_thread(load, await model_file(store, tenant, kind, version), title(kind, version))
 
 
-class Batches(Generic[Q]):
+def scored_together(score: Callable[[list[Q]], Awaitable[Sequence[Any]]]) -> Batches[Q, Any]:
     """Questions that arrive together are scored in one call, since a tree library's cost is mostly per call."""
-
-    def __init__(self, score: Callable[[list[Q]], Awaitable[Sequence[Any]]]) -> None:
-        self._score = score
-        self._mailbox: Mailbox[tuple[Q, asyncio.Future[Any]]] = Mailbox(self._send, max_batch=128)
-
-    def ask(self, question: Q) -> asyncio.Future[Any]:
-        answer = asyncio.get_running_loop().create_future()
-        self._mailbox.post((question, answer))
-        return answer
-
-    async def _send(self, batch: list[tuple[Q, asyncio.Future[Any]]]) -> None:
-        try:
-            values = await self._score([question for question, _ in batch])
-        except Exception as error:
-            for _, answer in batch:
-                if not answer.done():
-                    answer.set_exception(error)
-            return
-        for (_, answer), value in zip(batch, values, strict=True):
-            if not answer.done():
-                answer.set_result(value)
+    return Batches(score, most=128, window=1)

@@ -2,7 +2,7 @@
 
 import asyncio
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -10,10 +10,11 @@ from heptad.core.calls import Call
 from heptad.core.routing import choice_of
 from heptad.core.rules import Rules
 from heptad.core.situation import Situation
+from heptad.mailbox import Batches
 from heptad.models.examples import Decision
 from heptad.models.router.catalogue import Catalogue, tool_texts
 from heptad.models.router.model import Router
-from heptad.models.serving import Batches, Shelf, load_version
+from heptad.models.serving import Shelf, load_version, scored_together
 from heptad.store.store import Store
 
 _MODELS_KEPT, _AGENTS_KEPT = 32, 256
@@ -27,7 +28,7 @@ class _Agent(NamedTuple):
 class RouterService:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._routers: Shelf[Batches[tuple[Decision, int]]] = Shelf(_MODELS_KEPT)
+        self._routers: Shelf[Batches[tuple[Decision, int], Any]] = Shelf(_MODELS_KEPT)
         self._agents: Shelf[_Agent] = Shelf(_AGENTS_KEPT)
 
     async def serve(self) -> None:
@@ -44,9 +45,9 @@ class RouterService:
         ranked: list[str] = await router.ask((decision, rules.definition.routing.offer))
         return ranked
 
-    async def _router(self, tenant: str, version: int | None) -> Batches[tuple[Decision, int]]:
+    async def _router(self, tenant: str, version: int | None) -> Batches[tuple[Decision, int], Any]:
         router = await load_version(self._store, tenant, "router", version, Router.load) if version else Router()
-        return Batches(partial(_rank, router))
+        return scored_together(partial(_rank, router))
 
     async def _agent(self, definition: str) -> _Agent:
         rules = Rules(await self._store.definition(definition))

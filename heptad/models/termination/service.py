@@ -1,12 +1,14 @@
 """The terminator actor's work. A run names the version that it wants, so a promotion needs no message to this actor."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from heptad.core.calls import Call
 from heptad.core.values import Json
-from heptad.models.serving import Batches, Shelf, load_version
+from heptad.mailbox import Batches
+from heptad.models.serving import Shelf, load_version, scored_together
 from heptad.models.termination.features import Watch
 from heptad.models.termination.model import Terminator
 from heptad.store.store import Store
@@ -18,7 +20,7 @@ Row = tuple[float, ...]
 class TerminatorService:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._models: Shelf[Batches[Row]] = Shelf(_MODELS_KEPT)
+        self._models: Shelf[Batches[Row, Any]] = Shelf(_MODELS_KEPT)
         self._watches: dict[tuple[str, str, int], tuple[Watch, int]] = {}  # each with how many messages it has read
 
     async def serve(self) -> None:
@@ -46,8 +48,8 @@ class TerminatorService:
             del self._watches[next(iter(self._watches))]
         return watch
 
-    async def _model(self, tenant: str, version: int) -> Batches[Row]:
-        return Batches(
+    async def _model(self, tenant: str, version: int) -> Batches[Row, Any]:
+        return scored_together(
             partial(_judge, await load_version(self._store, tenant, "termination", version, Terminator.load))
         )
 

@@ -2,10 +2,9 @@
 
 import gzip
 import json
-import subprocess
-import sys
 
 import pytest
+from helpers import heptad
 
 from heptad.testing import call
 
@@ -46,10 +45,9 @@ def folder(tmp_path):
     return tmp_path
 
 
-def replay(file, *options):
+def replay(file, *options, code=0):
     out = file.with_name("out.jsonl")
-    command = [sys.executable, "-m", "heptad", "replay", file, "--out", out, *options]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    done = heptad("replay", file, "--out", out, *options, code=code)
     return done, {each["id"]: each for each in map(json.loads, out.read_text().splitlines() if out.exists() else ())}
 
 
@@ -57,7 +55,6 @@ def test_every_run_ends_by_name_and_is_archived_with_its_recordings_outcome(stac
     file = folder / "runs.jsonl.gz"
     file.write_bytes(gzip.compress("\n".join(LINES).encode()))
     done, replayed = replay(file, "--json", "--tenant", "replayed")
-    assert done.returncode == 0, done.stderr
     assert {id: each["reasons"] for id, each in replayed.items()} == REASONS
     summary = json.loads(done.stdout)
     assert (summary["archived"], summary["successful"], summary["stopped"]) == (7, 3, {"no_progress": 1})
@@ -70,13 +67,13 @@ def test_bad_lines_are_reported_by_number_and_the_others_go_on(folder):
     bad = [{"messages": [ANSWER]}, {"messages": [ASK, stray]}, {"messages": [ASK, ANSWER], "tools": ["fly"]}, []]
     file = folder / "runs.jsonl"
     file.write_text("\r\n".join(['{"messages": [', "", *map(json.dumps, bad), *LINES]), encoding="utf-8-sig")
-    done, replayed = replay(file, "--in-process")
-    assert done.returncode == 1 and "stopped 1 of 3 successful" in done.stdout
+    done, replayed = replay(file, "--in-process", code=1)
+    assert "stopped 1 of 3 successful" in done.stdout
     assert [number for number in range(1, 13) if f"line {number}:" in done.stderr] == [1, 3, 4, 5, 6]
     assert {id: each["reasons"] for id, each in replayed.items()} == REASONS
 
 
 def test_a_missing_tools_file_says_what_to_give(tmp_path):
     (tmp_path / "runs.jsonl").write_text(LINES[0])
-    done, _ = replay(tmp_path / "runs.jsonl")
-    assert done.returncode == 1 and "--tools" in done.stderr and "Traceback" not in done.stderr
+    done, _ = replay(tmp_path / "runs.jsonl", code=1)
+    assert "--tools" in done.stderr

@@ -8,19 +8,18 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 import psycopg
 import pytest
 import redis
+from helpers import until
 
 from heptad import stack
 from heptad.errors import StackError
@@ -65,14 +64,6 @@ def settings(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Settin
     stack.down(settings)
 
 
-def eventually(condition: Callable[[], Any]) -> Any:
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return result
-
-
 def launcher(settings: Settings) -> psutil.Process:
     status = stack.status(settings)
     assert status
@@ -96,7 +87,7 @@ def crash(settings: Settings, name: str, victim: int | None = None) -> None:
     before = service(settings, name).pid
     assert before
     os.kill(victim or before, signal.SIGKILL)
-    eventually(lambda: service(settings, name).pid not in (None, before))
+    until(lambda: service(settings, name).pid not in (None, before))
 
 
 def all_gone(watched: list[psutil.Process]) -> bool:
@@ -168,18 +159,18 @@ def test_ray_is_private_and_is_replaced_with_its_keeper(settings: Settings) -> N
 
         head, keeper = psutil.Process(service(settings, "ray").pid), service(settings, "keeper").pid
         crash(settings, "ray", victim=next(child.pid for child in head.children() if child.name() == "raylet"))
-        eventually(lambda: service(settings, "keeper").pid not in (None, keeper))
+        until(lambda: service(settings, "keeper").pid not in (None, keeper))
         with stack.attach(settings) as again:
             assert again.endpoints == held.endpoints
         watched += processes(settings)
-    eventually(lambda: all_gone(watched))
+    until(lambda: all_gone(watched))
 
 
 def test_external_servers_are_passed_to_the_keeper(settings: Settings) -> None:
     urls = {"redis_url": "unix:///a, unix:///b", "postgres_url": "postgresql:///c", "ray_address": "127.0.0.1:1"}
     with stack.attach(settings.model_copy(update=urls)) as held:
         assert held.endpoints == stack.Endpoints(("unix:///a", "unix:///b"), "postgresql:///c", "127.0.0.1:1", None)
-        eventually((settings.home / "keeper-started").exists)
+        until((settings.home / "keeper-started").exists)
         given = json.loads((settings.home / "keeper-started").read_text())
         assert given["redis_urls"] == ["unix:///a", "unix:///b"]
         assert given["environment"]["RAY_ADDRESS"] == "127.0.0.1:1"
@@ -207,22 +198,22 @@ def test_nothing_is_left_when_the_last_holder_is_killed_though_its_child_lives(s
     with start_holder(settings, "stores", until="held") as holder:
         watched = processes(settings)
         holder.kill()
-        eventually(lambda: all_gone(watched))
+        until(lambda: all_gone(watched))
 
 
 def test_nothing_is_left_after_ctrl_c_during_start_up(settings: Settings) -> None:
     with start_holder(settings, "ray", until="Starting Ray") as holder:
-        eventually(lambda: list(Layout(settings.home).ray_logs.glob("gcs_server*")))
+        until(lambda: list(Layout(settings.home).ray_logs.glob("gcs_server*")))
         watched = processes(settings)
         holder.send_signal(signal.SIGINT)
-        eventually(lambda: all_gone(watched))
+        until(lambda: all_gone(watched))
 
 
 def test_nothing_is_left_when_the_launcher_is_killed(settings: Settings) -> None:
     with stack.attach(settings):
         watched = processes(settings)
         watched[0].kill()
-        eventually(lambda: all_gone(watched))
+        until(lambda: all_gone(watched))
 
 
 def test_orphans_are_cleared_when_the_sweeper_is_killed_too(settings: Settings) -> None:
@@ -230,7 +221,7 @@ def test_orphans_are_cleared_when_the_sweeper_is_killed_too(settings: Settings) 
         watched = processes(settings)
         servers = {service(settings, name).pid for name in ("redis", "postgres")}
         kill_at_once([watched[0], *(child for child in watched[0].children() if child.pid not in servers)])
-        eventually(lambda: all_gone(watched[:1]))
+        until(lambda: all_gone(watched[:1]))
         return watched
 
     with stack.attach(settings, ray=False) as held:
@@ -246,7 +237,7 @@ def test_orphans_are_cleared_when_the_sweeper_is_killed_too(settings: Settings) 
 
 def test_starts_after_everything_is_killed_while_the_database_is_created(settings: Settings) -> None:
     with start_holder(settings, "stores", until="Creating the database") as holder:
-        eventually(lambda: list(settings.home.glob("postgres/*/PG_VERSION")))
+        until(lambda: list(settings.home.glob("postgres/*/PG_VERSION")))
         kill_at_once([psutil.Process(holder.pid), *processes(settings)])
     with stack.attach(settings, ray=False) as held:
         write_data(held.endpoints)

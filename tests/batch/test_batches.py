@@ -8,6 +8,7 @@ import uuid
 from collections import Counter
 
 import pytest
+from helpers import heptad
 
 from heptad import Agent, Model, tool
 from heptad.core.values import Reply, Usage
@@ -121,26 +122,22 @@ def test_an_id_that_was_run_with_other_contents_is_a_bad_line(shop):
     assert result.status == "invalid" and "other contents" in result.message and not shop.asked["after"]
 
 
-def heptad(*words, cwd):
-    return subprocess.run([sys.executable, "-m", "heptad", *map(str, words)], cwd=cwd, capture_output=True, text=True)
-
-
 def test_a_new_project_passes_its_tests_and_runs_as_a_ray_job_with_its_own_files(stack, tmp_path):
     project, out = tmp_path / "My Shop", tmp_path / "out.jsonl"
-    assert heptad("init", project, cwd=tmp_path).returncode == 0
+    heptad("init", project, cwd=tmp_path)
     assert (
         subprocess.run([sys.executable, "-m", "pytest", "-q", "-p", "no:hypothesispytest"], cwd=project).returncode == 0
     )
 
     app, status = project / "app.py", uuid.uuid4().hex
     app.write_text(app.read_text().replace("return ORDERS[order_id]", "return {'status': open('status.txt').read()}"))
-    assert "already has" in heptad("init", cwd=project).stderr and "status.txt" in app.read_text()
+    assert "already has" in heptad("init", cwd=project, code=1).stderr and "status.txt" in app.read_text()
     (project / "status.txt").write_text(status)
     with (project / "goals.jsonl").open("a") as goals:
         goals.write("{oops\n")
 
-    ran = heptad("submit", "batch", "app.py", "goals.jsonl", "--out", out, cwd=project)
-    assert ran.returncode == 1 and "goals.jsonl, line 3: " in ran.stdout, ran.stdout + ran.stderr
+    ran = heptad("submit", "batch", "app.py", "goals.jsonl", "--out", out, cwd=project, code=1)
+    assert "goals.jsonl, line 3: " in ran.stdout, ran.stdout + ran.stderr
     results = [json.loads(line) for line in out.read_text().splitlines()]
     assert [result["status"] for result in results] == ["succeeded", "succeeded", "invalid"]
     assert status in results[0]["output"]
@@ -158,5 +155,4 @@ def test_a_new_project_passes_its_tests_and_runs_as_a_ray_job_with_its_own_files
 def test_what_would_lose_work_or_do_nothing_is_refused(tmp_path, words, cause):
     (tmp_path / "app.py").write_text("from heptad import Agent\na = Agent('a', model='ollama:qwen3')")
     (tmp_path / "goals.jsonl").write_text('"Hi"')
-    ran = heptad(*words, cwd=tmp_path)
-    assert ran.returncode == 1 and cause in ran.stderr
+    assert cause in heptad(*words, cwd=tmp_path, code=1).stderr

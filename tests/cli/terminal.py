@@ -3,28 +3,20 @@
 import os
 import pty
 import subprocess
-import sys
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 
+from helpers import HEPTAD, until
+
 APP = str(Path(__file__).with_name("counter_app.py"))
-
-
-def until(condition, describe=str):
-    deadline = time.monotonic() + 120
-    while not (found := condition()):
-        assert time.monotonic() < deadline, describe()
-        time.sleep(0.02)
-    return found
 
 
 class Terminal:
     def __init__(self, *arguments, cwd=None, **variables):
         self._master, own = pty.openpty()
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "heptad", *map(str, arguments)],
+            [*HEPTAD, *map(str, arguments)],
             stdin=own,
             stdout=own,
             stderr=own,

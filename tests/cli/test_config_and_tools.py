@@ -3,7 +3,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from terminal import until
+from helpers import until
 
 from heptad.core.config import Config, Frozen
 from heptad.errors import DefinitionError

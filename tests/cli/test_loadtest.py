@@ -2,7 +2,7 @@ import asyncio
 from xml.etree import ElementTree
 
 import pytest
-from terminal import until
+from helpers import until
 
 from heptad.errors import Overloaded
 from heptad.pipelines.loadtest import TIMEOUT, Load, generate, percentiles

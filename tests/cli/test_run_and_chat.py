@@ -2,7 +2,8 @@ import json
 import signal
 
 import pytest
-from terminal import Terminal, until
+from helpers import until
+from terminal import Terminal
 
 
 def test_the_answer_alone_goes_to_standard_output(heptad, app):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import httpx
 import psutil
-from terminal import APP, Terminal, until
+from helpers import until
+from terminal import APP, Terminal
 
 NOTEBOOK = [
     "import asyncio\nfrom heptad import Agent, tool\nfrom heptad.testing import ScriptedModel, call\nprice = 1",

@@ -4,7 +4,8 @@ from contextlib import ExitStack
 import httpx
 import msgspec
 import pytest
-from front_desk import PATIENCE_S, Script, blurt, refund
+from front_desk import Script, blurt, refund
+from helpers import PATIENCE_S
 
 from heptad import Agent, Client, Model, ask_user
 from heptad.core.config import Config

@@ -6,7 +6,6 @@ one call and then repeats its result.
 
 import asyncio
 import json
-import time
 import uuid
 from collections import defaultdict
 from concurrent.futures import Future
@@ -17,7 +16,6 @@ from heptad import RunContext, ToolError, secret, tool
 from heptad.testing.model_server import error_response
 
 CARD = "4111 1111 1111 1111"
-PATIENCE_S = 120
 
 
 @tool(effect="write", approval=True)
@@ -77,11 +75,3 @@ def _chunk(delta, finish):
 
 def refund_of(order):
     return f"call refund {json.dumps({'order': order})}"
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE_S
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.03)
-    return found

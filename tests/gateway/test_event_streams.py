@@ -2,7 +2,8 @@ import socket
 from contextlib import ExitStack
 
 import redis
-from front_desk import CARD, eventually
+from front_desk import CARD
+from helpers import until
 
 from heptad import Client
 from heptad.core.preview import MASK
@@ -40,7 +41,7 @@ def test_a_stream_goes_on_mid_reply_through_the_gateway_that_takes_over(stack, d
         new = Service(stack, port=old.port)
         stack.call(new.offer([desk]))
         stack.call(stack.deployer.release_gateway(old.name))
-        eventually(lambda: not stack.call(old.is_listening()))
+        until(lambda: not stack.call(old.is_listening()))
         script.open(gate)
         seen += events
     stack.call(new.drain())
@@ -64,7 +65,7 @@ def test_phones_and_listed_words_are_redacted_once_configured(acme, set_config):
     run = acme.client.run("front-desk", said)
     assert run.output == f"{MASK} or 13800138000 for Bluebird"
     set_config(redaction={"phones": True, "words": ["bluebird"]})
-    eventually(lambda: acme.client.get(run.id).output == f"{MASK} or {MASK} for {MASK}")
+    until(lambda: acme.client.get(run.id).output == f"{MASK} or {MASK} for {MASK}")
     assert text_of(acme.client.stream("front-desk", said)) == f"{MASK} or {MASK} for {MASK}"
 
 
@@ -83,14 +84,14 @@ def test_slow_streams_hold_no_connection_and_a_dropped_one_leaves_its_run_going(
             reader.sendall(
                 f"GET /v1/runs/{run.id}/events HTTP/1.1\r\nauthorization: Bearer {acme.key}\r\n\r\n".encode()
             )
-        eventually(lambda: followed() == 50)
+        until(lambda: followed() == 50)
         assert len(acme.client.latest()) == 50
         assert servers.info("clients")["connected_clients"] < before + 10
         for reader in readers[::2]:
             reader.close()
-        eventually(lambda: followed() == 25)
-    eventually(lambda: followed() == 0)
-    eventually(lambda: len(stack.call(stack.store.archive.query(busy))) == 1)  # this query itself
+        until(lambda: followed() == 25)
+    until(lambda: followed() == 0)
+    until(lambda: len(stack.call(stack.store.archive.query(busy))) == 1)  # this query itself
     script.open(gate)
     assert {acme.client.wait(run.id).output for run in runs} == {"ab"}
 

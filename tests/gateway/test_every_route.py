@@ -5,7 +5,8 @@ import uuid
 import jsonschema
 import msgspec
 import pytest
-from front_desk import eventually, refund_of
+from front_desk import refund_of
+from helpers import until
 
 from heptad.gateway.routes import every_route
 from heptad.gateway.routing import PARAMETER, RANKS
@@ -60,7 +61,7 @@ def test_another_tenant_gets_nothing_from_any_route_and_changes_nothing(stack, n
     waiting = owner.client.run("front-desk", refund_of(private))
     key = owner.client.create_key(name=private)
     owner.send("POST", "/v1/memory", json={"user": "ann", "subject": "x", "predicate": "x", "object": private})
-    eventually(lambda: stack.call(stack.store.archive.query("SELECT 1 FROM heptad.runs WHERE id = %s", [ended.id])))
+    until(lambda: stack.call(stack.store.archive.query("SELECT 1 FROM heptad.runs WHERE id = %s", [ended.id])))
     names = [ended.id, waiting.id, waiting.reviews[0].id, key.id, "talk"]
     traces = [*names[:-1], 'tenant="default"', '"tenant":"default"']
     assert private in owner.send("GET", "/v1/conversations/talk?user=ann").text

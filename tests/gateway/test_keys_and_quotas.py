@@ -1,11 +1,9 @@
 import json
-import subprocess
-import sys
 import time
 
 import pytest
 import redis
-from front_desk import eventually
+from helpers import heptad, until
 
 from heptad.runtime.keys import hash_key, reconcile_keys
 from heptad.store.partition import key_prefix
@@ -40,19 +38,16 @@ def test_only_the_first_tenant_s_admins_make_keys_for_others(acme, service):
 
 
 def test_heptad_keys_makes_and_revokes(acme):
-    def keys(*arguments):
-        return subprocess.check_output([sys.executable, "-m", "heptad", "keys", *arguments], text=True)
-
-    made = json.loads(keys("create", "--tenant", acme.name, "--role", "review", "--json"))
+    made = json.loads(heptad("keys", "create", "--tenant", acme.name, "--role", "review", "--json").stdout)
     assert acme.send("GET", "/v1/reviews", made["key"]).status_code == 200
-    keys("revoke", made["id"])
-    eventually(lambda: acme.send("GET", "/v1/reviews", made["key"]).status_code == 401)
+    heptad("keys", "revoke", made["id"])
+    until(lambda: acme.send("GET", "/v1/reviews", made["key"]).status_code == 401)
 
 
 def test_requests_past_a_tenant_s_rate_get_429_and_other_tenants_do_not(new_tenant, set_config):
     hasty, other = new_tenant(), new_tenant()
     set_config(quotas=[{"tenant": hasty.name, "requests_per_s": 0.01}])
-    refusal = eventually(lambda: (reply := hasty.send("GET", "/v1/usage")).is_error and reply)
+    refusal = until(lambda: (reply := hasty.send("GET", "/v1/usage")).is_error and reply)
     assert (refusal.status_code, refusal.headers["retry-after"]) == (429, "1")
     assert "requests_per_s" in refusal.text
     assert [other.send("GET", "/v1/usage").status_code for _ in range(5)] == [200] * 5
@@ -62,7 +57,7 @@ def test_running_and_queued_runs_are_capped_for_one_tenant(new_tenant, set_confi
     busy, other, gate = new_tenant(), new_tenant(), script.gate()
     set_config(quotas=[{"tenant": busy.name, "running_runs": 1, "queued_runs": 2}])
     runs = [busy.client.start("front-desk", f"say {gate}|a")]
-    eventually(lambda: busy.client.get(runs[0].id).status == "running")
+    until(lambda: busy.client.get(runs[0].id).status == "running")
     runs += [busy.client.start("front-desk", "say b") for _ in range(2)]
 
     refusal = busy.post_run("say c")

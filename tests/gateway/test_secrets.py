@@ -3,7 +3,8 @@
 import json
 
 import httpx
-from front_desk import CARD, PATIENCE_S, eventually
+from front_desk import CARD
+from helpers import PATIENCE_S, until
 
 from heptad.stack.layout import Layout
 
@@ -16,7 +17,7 @@ def test_no_secret_reaches_a_log_the_ray_dashboard_or_a_caller(stack, service, a
         files = [file for folder in (layout.logs, layout.ray_logs) for file in folder.rglob("*") if file.is_file()]
         return "".join(file.read_text(errors="replace") for file in files)
 
-    eventually(lambda: "blurting" in logs())
+    until(lambda: "blurting" in logs())
     headers = {"authorization": f"Bearer {layout.ray_token.read_text().strip()}"}
     options = {"headers": headers, "timeout": PATIENCE_S, "trust_env": False}
     with httpx.Client(base_url=stack.stack.endpoints.dashboard_url, **options) as dashboard:

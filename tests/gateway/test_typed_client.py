@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from front_desk import eventually, refund_of
+from front_desk import refund_of
+from helpers import until
 
 from heptad import AsyncClient, Client
 from heptad.errors import BadRequest, Conflict, NotFound, Unauthorized, Unavailable
@@ -71,7 +72,7 @@ def test_a_local_run_of_a_named_tenant_is_that_tenant_s(desk, acme):
 
 def test_metrics_signals_and_the_report_count_a_failure(acme):
     acme.client.run("front-desk", "fail now")
-    eventually(lambda: acme.send("GET", "/v1/report").json()["failed"] == 1)
+    until(lambda: acme.send("GET", "/v1/report").json()["failed"] == 1)
     assert [each["goal_rate"]["value"] for each in acme.send("GET", "/v1/signals").json()["agents"]] == [0]
     assert f'heptad_runs_total{{tenant="{acme.name}"' in acme.send("GET", "/metrics").text
 

@@ -2,8 +2,6 @@
 
 import json
 import random
-import subprocess
-import sys
 from itertools import product
 
 from heptad import Toolset
@@ -86,9 +84,3 @@ def write_tools(file, tools=TOOLS):
     functions = [{"name": name, "description": text, "parameters": SCHEMA} for name, text in tools.items()]
     file.write_text(json.dumps([{"type": "function", "function": function} for function in functions]))
     return file
-
-
-def heptad(*words, code=0):
-    ran = subprocess.run([sys.executable, "-m", "heptad", *map(str, words)], capture_output=True, text=True)
-    assert ran.returncode == code and "Traceback" not in ran.stderr, ran.stdout + ran.stderr
-    return ran

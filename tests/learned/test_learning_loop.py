@@ -5,7 +5,8 @@ import time
 from datetime import UTC, datetime
 
 import pytest
-from learned_data import heptad, recordings, toolset, write, write_tools
+from helpers import heptad
+from learned_data import recordings, toolset, write, write_tools
 
 from heptad import Agent, FunctionModel
 from heptad.errors import BadRequest, Conflict

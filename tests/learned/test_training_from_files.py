@@ -5,7 +5,8 @@ from unittest.mock import AsyncMock
 
 import numpy as np
 import pytest
-from learned_data import TOOLS, decisions, heptad, recordings, toolset, write, write_tools
+from helpers import heptad
+from learned_data import TOOLS, decisions, recordings, toolset, write, write_tools
 
 from heptad import Agent, Termination
 from heptad.core.config import Config

@@ -45,12 +45,6 @@ async def ask(answer, on_text=None, prompt=PROMPT, **settings):
             return await client.complete(prompt, on_text)
 
 
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.005)
-
-
 @contextlib.asynccontextmanager
 async def raw_server(*replies):
     """Answers requests with these bytes in turn, and hangs up at None."""

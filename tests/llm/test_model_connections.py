@@ -2,17 +2,8 @@ import asyncio
 import socket
 
 from aiohttp import web
-from model_calls import (
-    OK,
-    PROMPT,
-    SECRET,
-    ask,
-    client_of,
-    event,
-    every_api,
-    raw_server,
-    until,
-)
+from helpers import until_async
+from model_calls import OK, PROMPT, SECRET, ask, client_of, event, every_api, raw_server
 from provider_mocks import ROUTES
 from yarl import URL
 
@@ -72,19 +63,19 @@ async def test_cancelling_mid_stream_closes_requests_and_frees_slots():
     with ModelServer(respond) as server:
         async with client_of(server.url, max_concurrency=5) as client:
             tasks = [asyncio.create_task(client.complete(PROMPT, pieces.append)) for _ in range(50)]
-            await until(lambda: len(pieces) == 5)
+            await until_async(lambda: len(pieces) == 5)
             assert server.open_requests == len(server.requests) == 5
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
             assert all(task.cancelled() for task in tasks)
-            await until(lambda: server.open_requests == 0)
+            await until_async(lambda: server.open_requests == 0)
             assert isinstance(await client.complete(PROMPT), Reply)
 
 
 async def test_there_is_no_limit_unless_one_is_set():
     async def respond(body):
-        await until(lambda: len(server.requests) == 110)
+        await until_async(lambda: len(server.requests) == 110)
         return "hi"
 
     with ModelServer(respond) as server:

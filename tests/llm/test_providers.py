@@ -8,7 +8,8 @@ import threading
 
 import pytest
 from aiohttp import web
-from model_calls import PROMPT, SECRET, USER, both_ways, call, client_of, every_api, until
+from helpers import until_async
+from model_calls import PROMPT, SECRET, USER, both_ways, call, client_of, every_api
 from provider_mocks import ARGUMENTS_TEXT, BLOCKS, ITEMS, REPLIES, fits, provider, request_type
 
 from heptad.core.values import Prompt, Reply, Usage
@@ -166,11 +167,11 @@ async def test_cancelling_closes_requests_and_only_those_sent_cost_anything(api)
     ):
         calls = zip([one, other] * 25, meters, strict=True)
         tasks = [asyncio.create_task(client.complete(PROMPT, len, meter)) for client, meter in calls]
-        await until(lambda: sum(meter.usage().output_tokens > 5 for meter in meters) == 5)
+        await until_async(lambda: sum(meter.usage().output_tokens > 5 for meter in meters) == 5)
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-        await until(lambda: server.open_requests == 0)
+        await until_async(lambda: server.open_requests == 0)
     assert all(task.cancelled() for task in tasks)
     assert len(server.bodies) == sum(meter.usage().input_tokens > 0 for meter in meters) == 5
 
@@ -204,7 +205,7 @@ async def test_the_loop_goes_on_while_an_sdk_loads_and_a_cancel_does_not_spoil_i
     monkeypatch.setattr(sdk, "_openai", slowly)
     async with provider() as server, client_of(server.url, api="responses") as client:
         first, second = (asyncio.create_task(client.complete(PROMPT)) for _ in range(2))
-        await until(began.is_set)
+        await until_async(began.is_set)
         first.cancel()
         may_end.set()
         assert isinstance(await second, Reply)

@@ -1,6 +1,5 @@
 import asyncio
 import json
-import time
 
 import msgspec
 
@@ -28,14 +27,6 @@ def do(*calls, saying=""):
 
 def fact(subject, predicate, object, category="fact", **more):
     return {"subject": subject, "predicate": predicate, "object": object, "category": category, **more}
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 120
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
-    return found
 
 
 class Direct:

@@ -1,14 +1,13 @@
 """Whole runs, on the real stack."""
 
 import json
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import psycopg
 import pytest
-from memory_helpers import do, eventually, fact
+from helpers import heptad, until
+from memory_helpers import do, fact
 from pyarrow import parquet
 from redis import Redis
 
@@ -20,13 +19,6 @@ from heptad.runtime.keys import create_key
 from heptad.runtime.requests import Decision
 from heptad.serving import Service
 from heptad.store.store import conversation_key
-
-
-def heptad(*arguments, tenant, code=0):
-    command = [sys.executable, "-m", "heptad", *map(str, arguments), "--tenant", tenant]
-    ran = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-    assert ran.returncode == code, ran.stderr
-    return ran.stdout + ran.stderr
 
 
 def test_a_later_conversation_is_shown_its_own_users_facts_alone(keeper, tenant):
@@ -47,7 +39,7 @@ def test_a_fact_is_shared_only_after_three_runs_cite_it_and_a_person_approves(st
 
     def run(text, user):
         done = keeper.run_sync(text, user=user, tenant=tenant)
-        eventually(lambda: not stack.call(stack.store.find({"op": "read", "run": f"{tenant}:{done.id}", "offset": 0})))
+        until(lambda: not stack.call(stack.store.find({"op": "read", "run": f"{tenant}:{done.id}", "offset": 0})))
         return done.output
 
     stated = [("remember", fact(*each)) for each in [("shop", "closes", "at nine"), ("user", "closes", "doors")]]
@@ -55,13 +47,13 @@ def test_a_fact_is_shared_only_after_three_runs_cite_it_and_a_person_approves(st
     run("What closes when?", "li")
     assert len(stack.call(stack.operations(tenant).latest())) == 2  # and none that asks a person
     run(do(*stated, ("remember", fact("shop", "closes", "never"))), "wu")
-    reviews = {each.question.rpartition("? ")[2]: each for each in eventually(lambda: waiting()[1:] and waiting())}
+    reviews = {each.question.rpartition("? ")[2]: each for each in until(lambda: waiting()[1:] and waiting())}
     assert set(reviews) == {"shop closes at nine", "shop closes never"}
     assert "nine" not in run("When does the shop close?", "he")
 
     stack.call(stack.operations(tenant).decide(reviews["shop closes never"].id, Decision(decision="reject")))
-    assert "Approved" in heptad("memory", "approve", reviews["shop closes at nine"].id, tenant=tenant)
-    eventually(lambda: Memories(tenant).recall_sync(shared=True))
+    assert "Approved" in heptad("memory", "approve", reviews["shop closes at nine"].id, "--tenant", tenant).stdout
+    until(lambda: Memories(tenant).recall_sync(shared=True))
     answer = run("When does the shop close?", "he")
     assert "[shared fact] shop closes at nine" in answer and "never" not in answer
     assert "nine" not in keeper.run_sync("When does the shop close?", user="he", tenant=f"{tenant}-b").output
@@ -78,7 +70,7 @@ def test_a_history_is_imported_read_and_picked_up_after_redis_has_let_go(stack, 
     assert "L-204" in keeper.run_sync("Second", user="li", conversation="c", tenant=tenant).output
     key = conversation_key(tenant, "li", "c")
     partition = stack.store.partition_of(key)
-    eventually(lambda: stack.call(partition.redis.ttl(f"{partition.prefix}conversation:{key}")) > 0)
+    until(lambda: stack.call(partition.redis.ttl(f"{partition.prefix}conversation:{key}")) > 0)
     stack.call(partition.redis.delete(f"{partition.prefix}conversation:{key}"))
     assert keeper.run_sync("Third", user="li", conversation="c", tenant=tenant).output.endswith("L-204\nSecond\nThird")
     turns = memories.history_sync("c", user="li").turns
@@ -118,14 +110,14 @@ def test_after_an_erasure_nothing_of_the_user_is_stored_anywhere(stack, keeper, 
     memories.import_history_sync("old", [{"role": r, "content": "zelda"} for r in ("user", "assistant")], user="zelda")
     memories.remember_sync("zelda", "said", "so", user="zelda", category="dialogue", created_at=time.time() - 1e6)
     stack.call(cold.move_down(stack.store))
-    eventually(lambda: "fact" in [each.kind for each in stack.call(stack.operations(tenant).reviews()).items])
+    until(lambda: "fact" in [each.kind for each in stack.call(stack.operations(tenant).reviews()).items])
     memories.recall_sync(user="zelda")
     places = " ".join(place for place, text in everything_stored(stack).items() if "zelda" in text)
     for place in ("runs", "memories", "citations", "feedback", "journal:", "conversation:", ".json", ".parquet"):
         assert place in places
 
-    assert "--yes" in heptad("erase", "zelda", tenant=tenant, code=1)
-    erased = json.loads(heptad("erase", "zelda", "--yes", "--json", tenant=tenant))
+    assert "--yes" in heptad("erase", "zelda", "--tenant", tenant, code=1).stderr
+    erased = json.loads(heptad("erase", "zelda", "--yes", "--json", "--tenant", tenant).stdout)
     assert (erased["runs"], erased["facts"]) == (7, 2)
     stored = everything_stored(stack)
     assert [place for place, text in stored.items() if "zelda" in text or first.id in text] == []

@@ -11,7 +11,8 @@ import msgspec
 import psutil
 import psycopg
 import pytest
-from memory_helpers import eventually, index
+from helpers import until
+from memory_helpers import index
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from heptad.errors import Unavailable
@@ -66,10 +67,10 @@ def test_a_replica_is_read_only_while_it_is_known_to_be_current(stack, replica, 
         return stack.call(store.replica.query("SELECT text FROM heptad.passages WHERE text LIKE 'Tea costs%%'"))
 
     change("Tea costs 1.")
-    eventually(lambda: price() and on_replica())
+    until(lambda: price() and on_replica())
 
     stack.call(store.replica.query("SELECT pg_wal_replay_pause()::text"))
-    eventually(lambda: stack.call(store.replica.query("SELECT pg_get_wal_replay_pause_state()")) == [("paused",)])
+    until(lambda: stack.call(store.replica.query("SELECT pg_get_wal_replay_pause_state()")) == [("paused",)])
     change("Tea costs 2.")
     assert replicated() == [("Tea costs 1.",)]
     assert not on_replica() and price() == "Tea costs 2."
@@ -81,7 +82,7 @@ def test_a_replica_is_read_only_while_it_is_known_to_be_current(stack, replica, 
     store.archive = primary
 
     stack.call(store.replica.query("SELECT pg_wal_replay_resume()::text"))
-    eventually(lambda: price() == "Tea costs 2." and on_replica())
+    until(lambda: price() == "Tea costs 2." and on_replica())
 
     [(pid,)] = stack.call(store.replica.query("SELECT pid FROM pg_stat_wal_receiver"))
     receiver = psutil.Process(pid)
@@ -93,7 +94,7 @@ def test_a_replica_is_read_only_while_it_is_known_to_be_current(stack, replica, 
     finally:
         receiver.resume()
 
-    eventually(on_replica)
+    until(on_replica)
     server.send_signal(signal.SIGQUIT)
     server.wait()
     assert price() == "Tea costs 3." and not on_replica()

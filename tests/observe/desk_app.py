@@ -1,7 +1,5 @@
 """An agent whose model calls the tools that its input names."""
 
-import time
-
 from heptad import ToolError, tool
 
 
@@ -37,11 +35,3 @@ def respond(body):
         return "Done."
     arguments = '{"pin": "4471"}' if wanted[done] == "look" else "{}"
     return {"tool_calls": [{"id": "c", "type": "function", "function": {"name": wanted[done], "arguments": arguments}}]}
-
-
-def eventually(find):
-    deadline = time.monotonic() + 90
-    while not (found := find()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return found

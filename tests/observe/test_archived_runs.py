@@ -1,14 +1,13 @@
 """What the archiver makes of runs: audit, tallies, reports, alerts and retention."""
 
 import json
-import subprocess
-import sys
 import time
 
 import msgspec
 import pytest
 from aiohttp import web
-from desk_app import broken, eventually, look, pay, respond, transfer
+from desk_app import broken, look, pay, respond, transfer
+from helpers import heptad, until
 from pyarrow import parquet
 
 from heptad import Agent, Model, Reflection, Toolset
@@ -44,14 +43,8 @@ def query(stack, sql, *parameters):
 
 
 def archived(stack, run):
-    eventually(lambda: query(stack, "SELECT 1 FROM heptad.runs WHERE id = %s", run.id))
+    until(lambda: query(stack, "SELECT 1 FROM heptad.runs WHERE id = %s", run.id))
     return run
-
-
-def heptad(*arguments):
-    return subprocess.run(
-        [sys.executable, "-m", "heptad", *arguments], capture_output=True, text=True, check=True
-    ).stdout
 
 
 def test_the_audit_names_each_decision_and_holds_no_payload(stack, desk, tmp_path):
@@ -108,8 +101,8 @@ def test_the_report_ranks_failures_and_says_what_to_change(stack, desk):
         ("no_progress", None, None, "planning", 1),
     ]
     assert "broken answers no_order" in report.patterns[0].change
-    assert f"heptad runs explain {report.patterns[0].example}" in heptad("report", "--agent", "desk")
-    assert [each["agent"] for each in json.loads(heptad("signals", "--json"))["agents"]].count("desk") == 1
+    assert f"heptad runs explain {report.patterns[0].example}" in heptad("report", "--agent", "desk").stdout
+    assert [each["agent"] for each in json.loads(heptad("signals", "--json").stdout)["agents"]].count("desk") == 1
 
 
 def test_tallies_and_metrics_agree_with_the_archive(stack, desk):
@@ -130,10 +123,10 @@ def test_tallies_and_metrics_agree_with_the_archive(stack, desk):
 def test_three_hand_offs_of_one_question_make_a_lesson_for_a_person(stack, desk):
     for _ in range(4):
         archived(stack, desk.run_sync("transfer me about customs duty"))
-    [review] = eventually(lambda: [each for each in desk.reviews_sync() if each.kind == "lesson"])
+    [review] = until(lambda: [each for each in desk.reviews_sync() if each.kind == "lesson"])
     assert "3 times" in review.question
     archived(stack, review.decide_sync("approve"))
-    assert "knowledge gap" in heptad("report", "--agent", "desk")
+    assert "knowledge gap" in heptad("report", "--agent", "desk").stdout
 
 
 def test_an_alert_is_posted_with_a_health_probe(stack, desk):
@@ -157,7 +150,7 @@ def test_an_alert_is_posted_with_a_health_probe(stack, desk):
     try:
         stack.call(stack.store.everywhere({"op": "remove", "table": "alerts", "key": "default:desk:stuck"}))
         desk.run_sync("look look look look")
-        [alert] = eventually(
+        [alert] = until(
             lambda: [p for p in posted if p.get("alert", {}).get("agent") == "desk" and p["alert"]["name"] == "stuck"]
         )
     finally:
@@ -177,11 +170,11 @@ def test_an_inefficient_agent_is_frozen_until_a_person_lets_it_go_on(stack, mode
         archived(stack, agent.run_sync(goal))
     assert not frozen()
     agent.run_sync("broken")
-    assert eventually(frozen) == ["fumbler"]
-    [review] = eventually(agent.reviews_sync)
+    assert until(frozen) == ["fumbler"]
+    [review] = until(agent.reviews_sync)
     assert review.kind == "frozen"
     review.decide_sync("approve")
-    eventually(lambda: not frozen())
+    until(lambda: not frozen())
 
 
 def test_a_job_runs_on_ray_and_its_failure_is_told(stack):

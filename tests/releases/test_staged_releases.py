@@ -7,9 +7,8 @@ import runpy
 from collections import Counter
 
 import pytest
-from puppet import until
+from helpers import heptad, until
 from stack_faults import Faults
-from versions import heptad
 
 from heptad.runtime.releases import release_views
 
@@ -24,9 +23,9 @@ def serve(app, version):
     return agent
 
 
-def release(app, pace, *version):
+def release(app, pace, *version, code=0):
     (file := app.file.with_name("pace.yaml")).write_text(json.dumps(QUICK | pace).replace("1e-06", "0.000001"))
-    return heptad("release", "start", app.write(*version), "--pace", file)
+    return heptad("release", "start", app.write(*version), "--pace", file, code=code)
 
 
 def traffic(agent, count=20):
@@ -43,8 +42,8 @@ def view(stack):
 
 def test_a_good_version_writes_nothing_in_shadow_and_then_earns_all_traffic(stack, app):
     old = serve(app, "1")
-    refused = release(app, {}, "2", "look refund", "order: str, reason: str")
-    assert refused.returncode == 1 and "Tool refund no longer serves its old calls" in refused.stderr
+    refused = release(app, {}, "2", "look refund", "order: str, reason: str", code=1)
+    assert "Tool refund no longer serves its old calls" in refused.stderr
 
     started = release(app, {"shadow_hours": 99, "first_share": 34, "step_points": 33, "min_runs": 3}, "2")
     assert "shop 1 → 2: shadow, with 0% of traffic on 2" in started.stdout, started.stderr
@@ -66,7 +65,7 @@ def test_a_good_version_writes_nothing_in_shadow_and_then_earns_all_traffic(stac
 
 def test_a_worse_version_is_held_in_shadow_and_once_let_through_is_rolled_back_across_a_restart(stack, app):
     old = serve(app, "3")
-    assert release(app, {"first_share": 50, "signal_routing_hours": 99}, "4", "look " * 9).returncode == 0
+    release(app, {"first_share": 50, "signal_routing_hours": 99}, "4", "look " * 9)
     traffic(old, 8)
     until(lambda: "decisions differ" in view(stack).reason)
     assert view(stack).stage == "shadow"

@@ -1,8 +1,6 @@
 """Versions of one app, as files. The model does what their instructions say."""
 
 import json
-import subprocess
-import sys
 
 SOURCE = '''
 from heptad import Agent, Model, Toolset, tool
@@ -43,7 +41,3 @@ class App:
         given = {"version": version, "instructions": instructions, "parameters": parameters}
         self.file.write_text(SOURCE.format(ledger=str(self.ledger), url=self._url, **given))
         return self.file
-
-
-def heptad(*arguments):
-    return subprocess.run([sys.executable, "-m", "heptad", *map(str, arguments)], capture_output=True, text=True)

@@ -2,14 +2,12 @@
 
 import asyncio
 import json
-import time
 from pathlib import Path
 
+from helpers import until
 from ledger_tools import wait_at
 
 from heptad.core.values import Reply
-
-PATIENCE_S = 120
 
 
 def call(tool, **arguments):
@@ -65,14 +63,6 @@ class Puppet:
         if calls := [now["again"]] if asked_before and now["again"] else now["calls"]:
             return Reply({"tool_calls": calls}, now["finish"])
         return json.dumps([message["content"] for message in own if message["role"] == "tool"])
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE_S
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.03)
-    return found
 
 
 class Gate(str):

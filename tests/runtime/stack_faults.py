@@ -4,7 +4,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 import redis
-from puppet import until
+from helpers import until
 
 from heptad import stack
 from heptad.store.partition import key_prefix

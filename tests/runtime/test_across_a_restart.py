@@ -3,7 +3,8 @@
 from types import SimpleNamespace
 
 import pytest
-from puppet import Case, call, error_codes, events, results, script, turn, until
+from helpers import until
+from puppet import Case, call, error_codes, events, results, script, turn
 from stack_faults import Faults
 
 from heptad import Agent

@@ -6,8 +6,9 @@ import json
 
 import msgspec
 import pytest
+from helpers import until
 from listener import listening
-from puppet import call, error_codes, events, results, turn, until
+from puppet import call, error_codes, events, results, turn
 
 from heptad.core.config import Config
 from heptad.errors import BadRequest, Conflict

@@ -4,7 +4,8 @@ import json
 import time
 
 import pytest
-from puppet import call, error_codes, results, script, turn, until
+from helpers import until
+from puppet import call, error_codes, results, script, turn
 
 TRUST_S = 1.1  # a replica believes for a second that a breaker is closed
 

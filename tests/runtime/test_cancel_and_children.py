@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from puppet import call, events, results, script, turn, until
+from helpers import until
+from puppet import call, events, results, script, turn
 
 from heptad import Agent
 

@@ -3,7 +3,8 @@
 import re
 import time
 
-from puppet import call, events, results, turn, until
+from helpers import until
+from puppet import call, events, results, turn
 
 
 def executor_pid(case):

@@ -11,7 +11,8 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
-from puppet import call, error_codes, results, script, until
+from helpers import until
+from puppet import call, error_codes, results, script
 
 from heptad import Agent, RunContext, tool
 from heptad.runtime.plan import EAGER_EXECUTORS

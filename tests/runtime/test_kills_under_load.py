@@ -1,7 +1,8 @@
 """No accepted run is lost and no write is repeated, whichever process dies."""
 
 import pytest
-from puppet import call, events, results, turn, until
+from helpers import until
+from puppet import call, events, results, turn
 
 from heptad import Agent
 

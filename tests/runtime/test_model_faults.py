@@ -7,8 +7,9 @@ from contextlib import suppress
 
 import pytest
 from aiohttp import web
+from helpers import until
 from ledger_tools import WHOLE, shop
-from puppet import Case, call, until
+from puppet import Case, call
 
 from heptad import Agent, Model
 from heptad.errors import NotFound

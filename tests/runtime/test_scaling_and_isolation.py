@@ -1,7 +1,8 @@
 """Instances follow the backlog, and hand over their runs before they stop."""
 
+from helpers import until
 from ledger_tools import WHOLE, shop
-from puppet import call, events, results, script, turn, until
+from puppet import call, events, results, script, turn
 
 from heptad import Agent
 

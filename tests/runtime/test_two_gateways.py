@@ -6,7 +6,8 @@ from contextlib import ExitStack, suppress
 
 import httpx
 import pytest
-from puppet import PATIENCE_S, call, script, turn, until
+from helpers import PATIENCE_S, until
+from puppet import call, script, turn
 
 from heptad.serving import Service
 

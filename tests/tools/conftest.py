@@ -1,5 +1,3 @@
-import asyncio
-
 import pytest
 
 from heptad.core.calls import Call
@@ -26,13 +24,3 @@ async def serve():
     yield start
     for each in served:
         await each.box.close()
-
-
-@pytest.fixture
-def until():
-    async def wait(condition):
-        async with asyncio.timeout(30):
-            while not condition():
-                await asyncio.sleep(0.02)
-
-    return wait

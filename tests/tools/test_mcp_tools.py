@@ -10,6 +10,7 @@ import cloudpickle
 import psutil
 import pytest
 from aiohttp import web
+from helpers import until_async
 
 from heptad.errors import DefinitionError
 from heptad.tools import mcp_tools, secret
@@ -24,7 +25,7 @@ def gone(process):
         return True
 
 
-async def test_a_server_over_stdio(serve, until, tmp_path, monkeypatch):
+async def test_a_server_over_stdio(serve, tmp_path, monkeypatch):
     monkeypatch.setenv("SHOP_KEY", "sk-123")
     ledger = tmp_path / "ledger"
     shop = mcp_tools([*SERVER, ledger], env={"SHOP_KEY": secret("SHOP_KEY")})
@@ -37,14 +38,14 @@ async def test_a_server_over_stdio(serve, until, tmp_path, monkeypatch):
     server = psutil.Process((await call("shop_pid")).value["result"])
     keeper = server.parent()
     server.kill()
-    await until(lambda: gone(keeper))
+    await until_async(lambda: gone(keeper))
     await asyncio.sleep(0.05)
     error = (await call("pay", {"then": "exit"})).error  # reaches a new server, which writes and exits
     assert (error.kind, error.unapplied) == ("transient", False)
     assert ledger.read_text().split() == ["ok", "refuse", "exit"]
 
 
-async def test_a_stuck_server_meets_a_deadline_and_is_replaced(serve, until, tmp_path):
+async def test_a_stuck_server_meets_a_deadline_and_is_replaced(serve, tmp_path):
     call = serve(*mcp_tools([*SERVER, tmp_path / "ledger"], options={"pay": {"timeout_s": 0.3}}))
     stuck = psutil.Process((await call("shop_pid")).value["result"])
     error = (await call("pay", {"then": "hang"})).error
@@ -52,19 +53,19 @@ async def test_a_stuck_server_meets_a_deadline_and_is_replaced(serve, until, tmp
     assert (await call("pay", {"then": "ok"})).error.unapplied  # the new server is still starting
     fresh = psutil.Process((await call("shop_pid")).value["result"])
     await call.box.close()
-    await until(lambda: gone(stuck) and gone(fresh))
+    await until_async(lambda: gone(stuck) and gone(fresh))
 
 
-async def test_a_server_that_never_answers_dies_with_its_executor(until):
+async def test_a_server_that_never_answers_dies_with_its_executor():
     script = "from heptad.tools import mcp_tools; mcp_tools(['sh', '-c', 'sleep 100 & sleep 100'])"
     executor = psutil.Popen([sys.executable, "-c", script])
     try:
-        await until(lambda: len(executor.children(recursive=True)) >= 3)
+        await until_async(lambda: len(executor.children(recursive=True)) >= 3)
         children = executor.children(recursive=True)
     finally:
         executor.kill()
         executor.wait()
-    await until(lambda: all(map(gone, children)))
+    await until_async(lambda: all(map(gone, children)))
 
 
 def test_a_server_that_cannot_be_listed_fails_at_definition():
@@ -74,7 +75,7 @@ def test_a_server_that_cannot_be_listed_fails_at_definition():
         mcp_tools([sys.executable, "-c", "import sys; sys.stdin.read()"], connect_timeout_s=0.2)
 
 
-async def test_a_server_over_http(serve, until, tmp_path):
+async def test_a_server_over_http(serve, tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
@@ -82,7 +83,7 @@ async def test_a_server_over_http(serve, until, tmp_path):
 
     async def start():
         servers.append(psutil.Popen([*SERVER, ledger, str(port)], stderr=subprocess.DEVNULL))
-        await until(lambda: any(each.status == "LISTEN" for each in servers[-1].net_connections()))
+        await until_async(lambda: any(each.status == "LISTEN" for each in servers[-1].net_connections()))
 
     try:
         await start()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from helpers import until_async
 from pydantic import BaseModel
 
 from heptad.tools import RunContext, Sandbox, ToolError, secret, tool
@@ -107,13 +108,13 @@ async def test_a_tool_that_is_stopped_may_have_applied(serve, function, code):
 
 
 @needs_bubblewrap
-async def test_a_busy_tool_is_paused_and_then_killed_when_cancelled(serve, until):
+async def test_a_busy_tool_is_paused_and_then_killed_when_cancelled(serve):
     def spin():
         while True:
             pass
 
     running = asyncio.create_task(serve(boxed(spin, cpu=0.2))("f"))
-    await until(lambda: any(each.status() == psutil.STATUS_STOPPED for each in sandboxed_under(psutil.Process())))
+    await until_async(lambda: any(each.status() == psutil.STATUS_STOPPED for each in sandboxed_under(psutil.Process())))
     processes = sandboxed_under(psutil.Process())
     running.cancel()
     with pytest.raises(asyncio.CancelledError):
@@ -142,15 +143,15 @@ asyncio.run(Toolbox([wait]).call(Call("wait", {"folder": sys.argv[1]}, "acme", "
 
 
 @needs_bubblewrap
-async def test_a_sandbox_dies_with_its_executor(until, tmp_path):
+async def test_a_sandbox_dies_with_its_executor(tmp_path):
     executor = psutil.Popen([sys.executable, "-c", EXECUTOR, tmp_path])
     try:
-        await until((tmp_path / "began").exists)
+        await until_async((tmp_path / "began").exists)
         processes = sandboxed_under(executor)
     finally:
         executor.kill()
         executor.wait()
-    await until(lambda: not alive(processes))
+    await until_async(lambda: not alive(processes))
 
 
 @pytest.mark.parametrize("lacking", ["bubblewrap", "a granted path", "Podman"])

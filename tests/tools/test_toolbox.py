@@ -10,6 +10,7 @@ import threading
 
 import httpx
 import pytest
+from helpers import until_async
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from heptad.tools import ErrorRule, RunContext, ToolError, Toolset, TransientError, inside_tool, secret, tool
@@ -186,11 +187,11 @@ async def test_plain_functions_run_side_by_side(serve):
     assert {outcome.value for outcome in await asyncio.gather(*(call("f") for _ in range(40)))} == set(range(40))
 
 
-async def test_a_call_that_is_cancelled_while_queued_never_runs(serve, until):
+async def test_a_call_that_is_cancelled_while_queued_never_runs(serve):
     ran, release = [], threading.Event()
     call = serve(as_tool(lambda n: ran.append(n) or release.wait(30), max_concurrency=1))
     first, second = (asyncio.create_task(call("f", {"n": n})) for n in (1, 2))
-    await until(lambda: ran)
+    await until_async(lambda: ran)
     second.cancel()
     with pytest.raises(asyncio.CancelledError):
         await second

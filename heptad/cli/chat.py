@@ -8,7 +8,6 @@ from heptad.cli._shared import AgentName, App, Context, Quiet, Tenant, User, pla
 from heptad.errors import BadRequest, Conflict, Overloaded
 
 if TYPE_CHECKING:
-    from heptad.core.events import Review
     from heptad.core.values import Json
     from heptad.core.view import RunView
 
@@ -50,15 +49,10 @@ def command(
                 tell(str(error))
                 continue
             try:
-                view = watcher.attend(run, lambda review: at_terminal() and not _is_own_question(review))
+                view = watcher.attend(run, lambda review: at_terminal() and review.kind != "input")
             except KeyboardInterrupt:
                 view = desk.cancel(run, wait=True)
             screen.end(view, tenant)
-
-
-def _is_own_question(review: "Review") -> bool:
-    """The next message answers the run's own question, but not a child's."""
-    return review.kind == "input" and "~" not in review.run
 
 
 class _Screen:
@@ -81,10 +75,11 @@ class _Screen:
 
     def end(self, view: "RunView", tenant: str) -> None:
         from heptad.cli._watch import output_text, tell_ending
+        from heptad.core.view import questions
 
         self._end_line()
-        if questions := [review.question for review in view.reviews if _is_own_question(review)]:
-            print(plain(questions[-1]), flush=True)  # the next message answers it
+        if asked := questions(view.reviews):
+            print(plain(asked[0].question), flush=True)  # the next message answers it
         elif view.status == "succeeded" and view.output != self._said:
             print(output_text(view), flush=True)
         else:

@@ -106,6 +106,11 @@ def open_reviews(state: RunState) -> tuple[e.Review, ...]:
     return (*own, *(theirs for reviews in state.child_reviews.values() for theirs in reviews))
 
 
+def questions(reviews: Sequence[e.Review]) -> list[e.Review]:
+    """Those put to the user, in the order in which the conversation's next messages answer them."""
+    return [each for each in reversed(reviews) if each.kind == "input"]
+
+
 def review(state: RunState, position: int, row: e.ReviewOpened) -> e.Review:
     step, request = state.steps.get(row.step), state.request
     return e.Review(
@@ -126,6 +131,10 @@ def review(state: RunState, position: int, row: e.ReviewOpened) -> e.Review:
 
 def review_id(run: str, position: int) -> str:
     return f"{run}~r{position}"  # callers' own ids cannot hold a tilde
+
+
+def position_of(review: str) -> int:
+    return int(review.rpartition("~r")[2])
 
 
 def child_id(run: str, position: int) -> str:

@@ -88,7 +88,7 @@ class Admission:
     async def admit(self, tenant: str, target: Target, request: RunRequest, run: str) -> Admittance:
         """The id of the run that has the message, with its first event if it is new and nothing holds it up.
 
-        That is another run's id when the message answers a question which that run had asked.
+        That is another run's id when the message answers a question which that run, or a child of it, had asked.
         """
         first = admitted(tenant, target, await self._store.definition(target.definition), request, run, now_ms())
         asked = (
@@ -161,7 +161,7 @@ class Admission:
                     return alias.partition(":")[2] or request.id, None
                 case ["asked", asker, position]:
                     if await partition.call(_answer(request, op, asker, int(position))):
-                        return asker.partition(":")[2], None
+                        return asker.partition(":")[2].partition("~")[0], None
                 case ["reconfigured", current]:
                     await self._live.catch_up(int(current))
                 case ["refused"] if refusal:

@@ -81,10 +81,15 @@ async def reply_events(operations: Operations, run: str, message: str) -> AsyncG
     after = -1
     if run != message:
         journal = await operations.journal(run)
-        after = max(each["position"] for each in journal if each["type"] == "review_opened" and each["kind"] == "input")
+        after = max(each["position"] for each in journal if _asks_the_user(each))
     async with aclosing(operations.events(run, after, until_waiting=True)) as events:
         async for event in events:
             yield event
+
+
+def _asks_the_user(event: Json) -> bool:
+    reviews = event["reviews"] if event["type"] == "child_waiting" else [event] * (event["type"] == "review_opened")
+    return any(each["kind"] == "input" for each in reviews)
 
 
 class LocalOperations:

@@ -11,7 +11,7 @@ from heptad.core.rules import Rules
 from heptad.core.state import RunState
 from heptad.core.step import wake_at
 from heptad.core.stops import stop
-from heptad.core.view import child_id, open_reviews, review, run_view
+from heptad.core.view import child_id, open_reviews, position_of, questions, review, run_view
 from heptad.runtime.deployment import Target
 from heptad.store import codec
 from heptad.store.partition import Op
@@ -100,7 +100,7 @@ class Ownership(Driver):
             if position in self._waits:
                 continue
             if isinstance(row, e.ReviewOpened):
-                op["opened"].append((position, codec.encode(review(self.state, position, row)), row.kind == "input"))
+                op["opened"].append((position, codec.encode(review(self.state, position, row))))
             else:
                 op["children"].append(self._child(position, row, children[row.tool], now))
         for position, row in self._waits.items():
@@ -111,6 +111,9 @@ class Ownership(Driver):
             elif stopping := self.state.stopping:
                 cancel = e.Stopping(now, stop("cancelled", f"Its parent stopped: {stopping.stop.message}"))
                 op["letters"].append(self._letter(child_id(self.state.request.id, position), cancel))
+        if self.conversation and (asked := questions(open_reviews(self.state))):
+            own_id = self.state.request.id
+            op["questions"] = " ".join(f"{position_of(each.id)}{each.run.removeprefix(own_id)}" for each in asked)
         self._waits = waits
 
     def _child(self, position: int, row: e.Spawned, target: Target, now: int) -> Op:
@@ -157,11 +160,7 @@ class Ownership(Driver):
         """Not with a write in doubt, which the next run would know nothing of and could repeat."""
         if not (self.rules.definition.overtake_reviews and self.state.status == "waiting"):
             return False
-        own_id = self.state.request.id
-        return not any(
-            each.kind == "uncertain" or (each.kind == "input" and each.run == own_id)
-            for each in open_reviews(self.state)
-        )
+        return not any(each.kind in ("uncertain", "input") for each in open_reviews(self.state))
 
 
 def creation(journal: Sequence[e.Event], target: Target, digest: str) -> Op:

@@ -10,6 +10,7 @@ from heptad.core.preview import MASK
 from heptad.core.rules import Rules
 from heptad.core.state import RunState
 from heptad.core.values import Json, as_text
+from heptad.core.view import position_of
 from heptad.errors import BadRequest, Conflict, NotFound
 from heptad.runtime.process import now_ms
 from heptad.runtime.requests import Decision, signed
@@ -57,7 +58,7 @@ class Reviews:
 
 def answer(asked: e.Review, state: RunState, rules: Rules, decision: Decision, caller: str, now: int) -> e.Reviewed:
     """The input that a decision gives to the run that asked, if it is one that the review takes."""
-    position = int(asked.id.rpartition("~r")[2])
+    position = position_of(asked.id)
     row = state.pending.get(position)
     if not isinstance(row, e.ReviewOpened):
         raise _closed(asked.id)

@@ -19,7 +19,7 @@ from heptad.core.state import RunState
 from heptad.core.stops import ENDED, stop
 from heptad.core.tenancy import FIRST_TENANT
 from heptad.core.values import Json, digest
-from heptad.core.view import open_reviews, run_view, shown_events
+from heptad.core.view import open_reviews, position_of, questions, run_view, shown_events
 from heptad.errors import BadRequest, Conflict, DefinitionError, NotFound
 from heptad.llm.function import FunctionModel
 from heptad.llm.model import Model
@@ -222,11 +222,10 @@ class Harness:
                 self._world.feed(earlier, e.Stopping(0, stop("superseded", f"Run {admitted.id} took its place.")))
         elif line:
             active = line[0]
-            for position, row in reversed(active.owned.state.pending.items()):
-                if isinstance(row, e.ReviewOpened) and row.kind == "input":
-                    by = request.user or "the user"
-                    self._world.feed(active, e.Reviewed(0, position, "answer", by, result=admitted.input))
-                    return active
+            if asked := questions(open_reviews(active.owned.state)):
+                position, by = position_of(asked[0].id), request.user or "the user"
+                self._world.feed(self._find(asked[0].run), e.Reviewed(0, position, "answer", by, result=admitted.input))
+                return active
             if request.if_busy == "refuse":
                 raise Conflict(f"The conversation is busy with run {active.owned.state.request.id}.")
         return None

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from core_shop import LOOK, REFUND, called, reader, shop, told, writer
 
-from heptad import Agent, Model, PlanStep, Playbook, RunContext, tool
+from heptad import Agent, Model, PlanStep, Playbook, RunContext, ask_user, tool
 from heptad.errors import BadRequest, Conflict, DefinitionError
 from heptad.testing import Harness, RecordedModel, ScriptedModel, call
 from heptad.testing.model_server import ModelServer
@@ -66,6 +66,16 @@ def test_a_childs_review_is_decided_through_its_parent_and_a_cancel_flows_down()
     assert first.reviews[0].decide_sync("approve").output == "Done." and told(harness) == ["Paid."]
     second.cancel_sync()
     assert harness.get(second.reviews[0].run).status == "cancelled" and called(harness) == ["refund"]
+
+
+def test_the_next_message_answers_a_childs_question():
+    clerk = Agent("clerk", model="openai:x", description="Refunds.", tools=[ask_user])
+    asking = ScriptedModel(call("ask_user", question="Which order?"), "Paid.")
+    models = {"boss": ScriptedModel(call("clerk", goal="Refund"), "Done."), "clerk": asking}
+    harness = Harness(Agent("boss", model="openai:x", tools=[clerk]), model=models)
+    waiting, answered = (harness.run_sync(text, conversation="c") for text in ("Go", "ORD-7"))
+    assert (answered.id, answered.output) == (waiting.id, "Done.")
+    assert harness.prompts[-2].messages[-1]["content"] == "ORD-7"
 
 
 def test_a_conversation_takes_turns_and_belongs_to_its_user():

@@ -88,6 +88,21 @@ def test_children_run_side_by_side_and_their_usage_counts(case, manager):
     assert run.usage.output_tokens > sum(event["reply"]["usage"]["output_tokens"] for event in events(run, "replied"))
 
 
+def test_a_conversation_s_next_messages_answer_its_children_s_questions(case, manager):
+    errands = [call("clerk", goal=script(call("ask_user", question=asked))) for asked in ("Which order?", "Why?")]
+    run = case.start(turn(*errands), agent=manager, conversation=case.name)
+    until(lambda: len(manager.get_sync(run.id).reviews) == 2)
+    answers = {"Which order?": "ORD-7", "Why?": "Broken"}
+
+    last = answers.pop(manager.get_sync(run.id).reviews[-1].question)
+    for _ in range(2):
+        waiting = manager.run_sync(last, conversation=case.name, id=case.name)
+        assert (waiting.id, [review.question for review in waiting.reviews]) == (run.id, list(answers))
+    told = [event["type"] for event in manager.stream_sync(answers.popitem()[1], conversation=case.name)]
+    assert "stopped" in told and "spawned" not in told
+    assert [json.loads(answer) for answer in results(run.wait_sync())] == [["ORD-7"], ["Broken"]]
+
+
 def test_cancel_flows_down_to_working_and_waiting_children(case, manager, clerk):
     errands = script(call("look", label="a", gate=case.gate())), script(call("refund", amount=1))
     run = case.start(turn(*(call("clerk", goal=goal) for goal in errands)), agent=manager)

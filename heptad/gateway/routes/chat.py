@@ -8,7 +8,7 @@ import msgspec
 
 from heptad.core.definition import Definition
 from heptad.core.values import Json, as_text
-from heptad.core.view import RunView
+from heptad.core.view import RunView, questions
 from heptad.errors import HeptadError, RunFailed
 from heptad.gateway.chat_format import (
     Answer,
@@ -86,10 +86,11 @@ async def _answer(call: Call, chat: ChatRequest, view: RunView) -> str:
         return as_text(view.output)
     if view.stop:
         raise RunFailed(f"Run {view.id} stopped with {view.stop.reason} ({view.stop.code}). {view.stop.message}")
-    if len(view.reviews) == 1 and view.reviews[0].kind == "input":
-        if not chat.conversation:  # the answer will start a new run, so nothing would ever end this one
+    if asked := questions(view.reviews):
+        # With no conversation, the answer will start a new run, so nothing would ever end this one.
+        if not chat.conversation and len(asked) == len(view.reviews):
             await call.caller.cancel(view.id, force=True)
-        return view.reviews[0].question
+        return asked[0].question
     return f"A person must review this before it goes on. Its reference is {view.id}."
 
 

@@ -59,9 +59,11 @@ function ops.admit(op)
   if op.refused then return { 'refused' } end
   if op.checked_at and now - op.checked_at >= ID_GRACE_MS then return { 'stale' } end
   local active = op.conversation and call('HGET', conversation(op.conversation), 'active')
-  local question = active and not op.supersede and call('HGET', header(active), 'question')
-  if question and call('HEXISTS', header(active), 'review:' .. question) == 1 then
-    return { 'asked', active, tonumber(question) }
+  local questions = active and not op.supersede and call('HGET', header(active), 'question') or ''
+  for position, path in string.gmatch(questions, '(%d+)(%S*)') do -- the path leads to a child that asks
+    if call('HEXISTS', header(active .. path), 'review:' .. position) == 1 then
+      return { 'asked', active .. path, tonumber(position) }
+    end
   end
   if active and op.refuse_if_busy then return { 'busy', active } end
   local queued = tonumber(call('HGET', QUEUED, tenant_of(op.run))) or 0

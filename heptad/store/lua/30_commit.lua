@@ -9,14 +9,14 @@ end
 
 local function save_reviews(op)
   for _, review in ipairs(op.opened or {}) do
-    local position, shown, for_user = unpack(review)
+    local position, shown = unpack(review)
     local id = op.run .. '~r' .. position
     call('HSET', header(op.run), 'review:' .. position, shown)
     call('ZADD', inbox(tenant_of(op.run)), int(now), id)
-    if for_user then call('HSET', header(op.run), 'question', position) end
     if call('HEXISTS', registry('webhooks'), tenant_of(op.run)) == 1 then call('ZADD', OUTBOX, int(now), id) end
   end
   for _, position in ipairs(op.closed or {}) do close_review(op.run, position) end
+  if op.questions then call('HSET', header(op.run), 'question', op.questions) end
   call('HINCRBY', header(op.run), 'reviews', #(op.opened or {}) - #(op.closed or {}))
 end
 
@@ -88,7 +88,8 @@ function ops.answer(op)
   if call('HGET', key, field) == op.nonce then return true end
   if not close_review(op.run, op.position) then return false end
   call('HSET', key, field, op.nonce)
-  if op.message then call('SET', used_id(op.message), op.digest .. '>' .. op.run, 'EX', 30 * 86400) end
+  local root = string.match(op.run, '^[^~]*') -- the conversation's run, if a child of it asked
+  if op.message then call('SET', used_id(op.message), op.digest .. '>' .. root, 'EX', 30 * 86400) end
   return post(op.run, op.event)
 end
 

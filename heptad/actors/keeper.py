@@ -18,7 +18,7 @@ from heptad.actors.supervisor import Supervisor
 from heptad.settings import Settings
 from heptad.store.store import Addresses
 
-_CHECK_EVERY_S = 1.0
+_CHECK_EVERY_S = 2.0
 _HUNG_AFTER_S = 30
 _DRAIN_S = 7  # within the launcher's patience
 

@@ -17,6 +17,7 @@ from heptad.store.store import Store
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY_S = 1.0
+_AT_REST_S = 10.0  # a new job is also announced
 _PATIENCE_S = 300
 
 
@@ -31,10 +32,10 @@ class Submitter:
         partition.channels.listen("deployed", lambda _: self._asked.set())
         while True:
             self._asked.clear()
-            for job in await partition.call({"op": "keys", "table": "jobs"}, None):
+            for job in (jobs := await partition.call({"op": "keys", "table": "jobs"}, None)):
                 if fault := await self._look_after(job):
                     await end_job(self._store, job, Ending(error=fault))
-            timer = asyncio.get_running_loop().call_later(_LOOK_EVERY_S, self._asked.set)
+            timer = asyncio.get_running_loop().call_later(_LOOK_EVERY_S if jobs else _AT_REST_S, self._asked.set)
             await self._asked.wait()
             timer.cancel()
 

@@ -21,6 +21,7 @@ from heptad.runtime.plan import SERVICES, Demand, Slot
 from heptad.runtime.release_routing import hold_releases
 
 _SURVEY_EVERY_S = 0.5
+_FORGET_EVERY_S = 5
 _HUNG_AFTER_S = 30
 _SHRINK_AFTER_S = 30
 _LINGERING_DEPLOYMENTS = 4  # kept warm though nothing holds them
@@ -40,7 +41,8 @@ class Supervisor(Actor):
         self._peaks: dict[str, tuple[int, float]] = {}
         self._asked_at: dict[Slot, float] = {}
         self._nodes: list[dict[str, Any]] = []
-        self._nodes_at = -math.inf
+        self._nodes_at = self._forgot_at = -math.inf
+        self._in_use: set[str] = set()
         self._stopping = False
         self.keep_running(self._serve())
         self.keep_running(Submitter(site, self.store).serve())
@@ -116,7 +118,10 @@ class Supervisor(Actor):
             if not on_call or self._idle(slot):
                 self._fleet.retire(slot)
                 self._asked_at.pop(slot, None)
-        await self._forget(held | latest | released | {slot.owner for slot in self._fleet.members})
+        in_use = held | latest | released | {slot.owner for slot in self._fleet.members}
+        if in_use != self._in_use or time.monotonic() - self._forgot_at > _FORGET_EVERY_S:
+            await self._forget(in_use)
+            self._in_use, self._forgot_at = in_use, time.monotonic()
 
     def _active(self, held: set[str], latest: set[str], queued: Counter[tuple[str, bool]]) -> list[str]:
         """Those that some process holds, and the latest of each agent while it has work and for a while after."""

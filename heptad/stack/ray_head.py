@@ -28,6 +28,11 @@ THRIFT = {
     "RAY_prestart_worker_first_driver": "0",
     "RAY_event_stats": "0",  # timings of Ray's own handlers, taken on every call
     "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "RAY_raylet_check_gc_period_milliseconds": "1000",
+    "RAY_local_fs_monitor_interval_ms": "1000",
+    "RAY_kill_idle_workers_interval_ms": "1000",
+    "RAY_gcs_pull_resource_loads_period_milliseconds": "5000",  # for an autoscaler, and there is none
+    "METRICS_RECORD_INTERVAL_S": "30",  # the dashboard's measures of itself
 }
 
 

@@ -11,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
+import psutil
+
 from heptad.errors import StackError
 from heptad.stack.family import Family
 from heptad.stack.layout import Layout
@@ -141,11 +143,13 @@ class Service(ABC):
                 break
             await asyncio.sleep(0.02)
 
+        pids: list[int] = []
         while self.ready and self._is_running() and self.is_whole():
             await asyncio.sleep(WATCH_PERIOD_S)
             if time.monotonic() > counted + CENSUS_PERIOD_S:
-                self.family.census()
                 counted = time.monotonic()
+                if pids != (pids := psutil.pids()):  # a census reads every process on the machine
+                    self.family.census()
 
         was_ready, code = self.ready, self._clear()
         logger.warning("%s ended with code %s", self.name, code)

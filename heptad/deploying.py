@@ -39,21 +39,17 @@ class Deployer:
             return self._targets[agent]
         async with self._one_at_a_time:
             if agent not in self._targets or agent.origin.name == "interactive":
-                if not self._agents:
-                    await self._store.check_partitions()
-                for each in agent.family():
-                    await self._register(each)
-                    await self._make_latest(each)
+                for target in await self._register_family(agent):
+                    await self._store.set_latest(target.pool, target.deployment)
                 await self.renew()
         return self._targets[agent]
 
     async def stage(self, agent: Agent) -> Target:
         """Registers an agent for a release, which decides when it takes over from the one in service."""
         async with self._one_at_a_time:
-            for each in agent.family():
-                await self._register(each)
-                if each is not agent:
-                    await self._make_latest(each, unless_known=True)
+            for child in (await self._register_family(agent))[:-1]:
+                if not await self._store.latest(child.pool):
+                    await self._store.set_latest(child.pool, child.deployment)
             await self.renew()
         return self._targets[agent]
 
@@ -81,7 +77,12 @@ class Deployer:
     async def release_all(self) -> None:
         await asyncio.gather(*map(self._let_go, (*self._gateways, *self._agents)))
 
-    async def _register(self, agent: Agent) -> None:
+    async def _register_family(self, agent: Agent) -> list[Target]:
+        if not self._agents:
+            await self._store.check_partitions()
+        return [await self._register(each) for each in agent.family()]
+
+    async def _register(self, agent: Agent) -> Target:
         groups: dict[str, list[AnyTool]] = defaultdict(list)
         for tool in agent.parts.code.values():
             groups[tool.executor].append(tool)
@@ -91,7 +92,7 @@ class Deployer:
         app = app_name(agent, self._settings)
         definition = await self._store.add_definition(agent.definition)
         children = {name: self._targets[child] for name, child in agent.parts.children.items()}
-        keys = {model.spec.base_url: key for model in agent.models if (key := model.key())}
+        keys = _model_keys(agent)
         name = digest(
             (
                 app,
@@ -135,12 +136,7 @@ class Deployer:
             self._agents[name] = records
             self._store.partitions[0].channels.listen(f"output:{name}", _show)
         self._targets[agent] = target
-
-    async def _make_latest(self, agent: Agent, unless_known: bool = False) -> None:
-        target = self._targets[agent]
-        entry = {"table": "latest", "key": target.pool}
-        if not (unless_known and await self._store.partitions[0].call({"op": "get"} | entry)):
-            await self._store.everywhere({"op": "put", "value": target.deployment} | entry)
+        return target
 
     async def _hold(self, name: str, records: Records, rewrite: bool = False) -> None:
         """The hold comes first, so that the supervisor cannot forget the records as they are written."""
@@ -157,6 +153,16 @@ class Deployer:
 
 def app_name(agent: Agent, settings: Settings) -> str:
     return settings.app or f"{agent.origin.stem}-{digest(str(agent.origin))[:8]}"
+
+
+def _model_keys(agent: Agent) -> dict[str, str]:
+    """Models at one URL may differ in key. The URL alone is for runs that began with another chain of models."""
+    keys = {}
+    for index, model in enumerate(agent.models):
+        if key := model.key():
+            keys[f"{index} {model.spec.base_url}"] = key
+            keys.setdefault(model.spec.base_url, key)
+    return keys
 
 
 def _show(printed: bytes) -> None:

@@ -36,7 +36,7 @@ class Deployment(Record, frozen=True, kw_only=True):
     executor_of: dict[str, str]  # by tool
     executors: dict[str, Serving]
     children: dict[str, Target]  # by tool
-    model_keys: dict[str, str]  # by base URL, so that a key goes nowhere else
+    model_keys: dict[str, str]  # by place in the chain and base URL, so that a key goes nowhere else
     environment: str  # the path of a private file, which only the deployer's machine has
     debug: bool = False
     runtime_env: Json = {}  # of the Ray job that deployed it

@@ -48,7 +48,7 @@ async def start_release(store: Store, target: Target, pace: Pace | None, author:
             f"Version {earlier.new.version} of {target.agent} is still being released. Roll that back first."
         )
     new = await side_of(store, target.deployment)
-    old = earlier.in_service[0] if earlier else await side_of(store, await _latest(store, target.app, target.agent))
+    old = earlier.in_service[0] if earlier else await side_of(store, await store.latest(target.pool))
     if old is None or new is None:
         raise NotFound(
             f"No version of {target.agent} has run as app {target.app}. Serve the old version first. If the two lie in "
@@ -119,7 +119,7 @@ async def release_view(store: Store, release: Release) -> ReleaseView:
 
 async def tend_releases(store: Store, config: Config) -> None:
     for release in config.releases:
-        latest = await code_of(store, await _latest(store, release.app, release.agent))
+        latest = await code_of(store, await store.latest(pool_of(release.app, release.agent)))
         if latest not in (None, release.old.code, release.new.code):
             await _swap(store, release, None, "the archiver, since other code was deployed")
         elif release.staged:
@@ -137,10 +137,6 @@ async def _find(store: Store, agent: str, app: str | None) -> Release:
     return found[0]
 
 
-async def _latest(store: Store, app: str, agent: str) -> str:
-    return await store.partitions[0].call({"op": "get", "table": "latest", "key": pool_of(app, agent)}) or ""
-
-
 async def _swap(store: Store, before: Release | None, after: Release | None, author: str) -> None:
     which = before or after
     assert which is not None
@@ -154,9 +150,8 @@ async def _swap(store: Store, before: Release | None, after: Release | None, aut
 
     await change_config(store, swap, author)
     await hold_releases(store)
-    if after and not after.staged:  # the latest deployment takes over the runs that other ones leave
-        op = {"op": "put", "table": "latest", "key": pool_of(after.app, after.agent)}
-        await store.everywhere(op | {"value": after.in_service[0].deployment})
+    if after and not after.staged:
+        await store.set_latest(pool_of(after.app, after.agent), after.in_service[0].deployment)
 
 
 async def _totals(store: Store, release: Release) -> Period:

@@ -76,6 +76,13 @@ class Store:
         text = await self.partitions[0].call({"op": "get", "table": table, "key": key}, patience_s)
         return msgspec.json.decode(text, type=kind) if text else None
 
+    async def latest(self, pool: str) -> str:
+        """The deployment that takes over the runs which the pool's other ones leave. Empty if it never had one."""
+        return await self.partitions[0].call({"op": "get", "table": "latest", "key": pool}) or ""
+
+    async def set_latest(self, pool: str, deployment: str) -> None:
+        await self.everywhere({"op": "put", "table": "latest", "key": pool, "value": deployment})
+
     async def add_definition(self, definition: Definition) -> str:
         name = definition_id(definition)
         if name not in self._definitions:

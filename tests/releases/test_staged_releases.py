@@ -8,9 +8,13 @@ from collections import Counter
 
 import pytest
 from helpers import heptad, until
+from msgspec.structs import replace
 from stack_faults import Faults
 
+from heptad.deploying import Deployer
+from heptad.errors import StackError
 from heptad.runtime.releases import release_views
+from heptad.store.store import Store
 
 pytestmark = [pytest.mark.usefixtures("no_release_after"), pytest.mark.timeout(400)]
 QUICK = {"shadow_hours": 1e-6, "signal_routing_hours": 1e-6, "step_hours": 1e-6, "shadow_min_decisions": 9}
@@ -76,3 +80,11 @@ def test_a_worse_version_is_held_in_shadow_and_once_let_through_is_rolled_back_a
     until(lambda: traffic(old) and view(stack).stage == "rolled_back")
     assert "Its rate of failures was 100.0%, against the old version's 0.0%" in heptad("release", "list").stdout
     assert traffic(old) == {"refunded by 3": 20}
+
+
+def test_nothing_is_staged_on_another_number_of_partitions(stack, app):
+    stack.call(stack.store.check_partitions())
+    doubled = Store(replace(stack.store.addresses, redis_urls=2 * stack.store.addresses.redis_urls))
+    with pytest.raises(StackError, match="names 2 servers"):
+        stack.call(Deployer(doubled, stack.settings).stage(runpy.run_path(str(app.write("1")))["agent"]))
+    stack.call(doubled.close())

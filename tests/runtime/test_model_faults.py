@@ -153,3 +153,17 @@ def test_two_agents_share_a_models_rate_limit_and_pay_for_their_tokens(stack):
     for usage in (run.usage for run in runs):
         assert usage.cost == pytest.approx((2 * usage.input_tokens + 10 * usage.output_tokens) / 1e6)
         assert usage.cost > 0
+
+
+def test_models_at_one_url_each_send_their_own_key(stack):
+    sent = []
+
+    class NotesKeys(ModelServer):
+        async def _handle(self, request):
+            sent.append(request.headers["Authorization"])
+            return await super()._handle(request)
+
+    with NotesKeys(lambda body: "Hi." if body["model"] == "spare" else error_response(401, "Revoked")) as server:
+        chain = [Model(name, base_url=server.url, api_key=f"key-of-{name}") for name in ("main", "spare")]
+        assert Agent("two-accounts", model=chain).run_sync("Hello").output == "Hi."
+    assert sent == ["Bearer key-of-main", "Bearer key-of-spare"]

@@ -2,16 +2,19 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import uvloop
 
 from heptad.errors import HeptadError
 
 T = TypeVar("T")
+A = TypeVar("A", covariant=True)
+P = ParamSpec("P")
 _END: Any = object()
 
 
@@ -92,6 +95,31 @@ class Background:
             self._calls.discard(task)
         assert self.failure is not None
         raise self.failure
+
+
+class Blocks(Protocol[A]):
+    def _async_side(self) -> tuple[Background, A]:
+        """The loop on which to wait, and the object that has the async methods."""
+
+
+def blocking(method: Callable[Concatenate[A, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Blocks[A], P], T]:
+    @wraps(method)
+    def twin(self: Blocks[A], /, *arguments: P.args, **options: P.kwargs) -> T:
+        background, owner = self._async_side()
+        return background.call(method(owner, *arguments, **options))
+
+    return twin
+
+
+def iterating(
+    method: Callable[Concatenate[A, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate[Blocks[A], P], Iterator[T]]:
+    @wraps(method)
+    def twin(self: Blocks[A], /, *arguments: P.args, **options: P.kwargs) -> Iterator[T]:
+        background, owner = self._async_side()
+        return background.iterate(method(owner, *arguments, **options))
+
+    return twin
 
 
 async def _next(items: AsyncGenerator[T, None]) -> T:

@@ -1,16 +1,15 @@
 """The typed client of the HTTP API, for callers that have a URL and a key but not the agents' code."""
 
 import weakref
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 from urllib.parse import quote
 
 import msgspec
 from msgspec.structs import replace
 
-from heptad.background import Background
+from heptad.background import Background, blocking, iterating
 from heptad.client_transport import Transport
 from heptad.core.events import Review
 from heptad.core.goals import Goal
@@ -26,7 +25,6 @@ from heptad.runtime.requests import CancelRequest, Decision, ForkRequest, RunOpt
 from heptad.settings import load_settings
 
 T = TypeVar("T")
-P = ParamSpec("P")
 
 
 class AsyncClient:
@@ -146,26 +144,6 @@ def _path(topic: str, name: str, *rest: str) -> str:
     return "/".join(["/v1", topic, quote(name, safe="").replace(".", "%2E"), *rest])  # or ".." would climb the path
 
 
-def _blocking(
-    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["Client", P], T]:
-    @wraps(method)
-    def blocking(self: "Client", /, *arguments: P.args, **options: P.kwargs) -> T:
-        return self._background.call(method(self._client, *arguments, **options))
-
-    return blocking
-
-
-def _iterating(
-    method: Callable[Concatenate[AsyncClient, P], AsyncGenerator[T, None]],
-) -> Callable[Concatenate["Client", P], Iterator[T]]:
-    @wraps(method)
-    def iterating(self: "Client", /, *arguments: P.args, **options: P.kwargs) -> Iterator[T]:
-        return self._background.iterate(method(self._client, *arguments, **options))
-
-    return iterating
-
-
 def _close(client: AsyncClient, background: Background) -> None:
     background.stop(client.close())
 
@@ -177,32 +155,35 @@ class Client:
         self._client, self._background = AsyncClient(url, key, patience_s=patience_s), Background()
         self._closing = weakref.finalize(self, _close, self._client, self._background)
 
-    run = _blocking(AsyncClient.run)
-    start = _blocking(AsyncClient.start)
-    stream = _iterating(AsyncClient.stream)
-    submit = _blocking(AsyncClient.submit)
-    get = _blocking(AsyncClient.get)
-    wait = _blocking(AsyncClient.wait)
-    cancel = _blocking(AsyncClient.cancel)
-    fork = _blocking(AsyncClient.fork)
-    latest = _blocking(AsyncClient.latest)
-    journal = _blocking(AsyncClient.journal)
-    events = _iterating(AsyncClient.events)
-    reviews = _blocking(AsyncClient.reviews)
-    review = _blocking(AsyncClient.review)
-    decide = _blocking(AsyncClient.decide)
-    feedback = _blocking(AsyncClient.feedback)
-    report = _blocking(AsyncClient.report)
-    agents = _blocking(AsyncClient.agents)
-    conversation = _blocking(AsyncClient.conversation)
-    usage = _blocking(AsyncClient.usage)
-    list_keys = _blocking(AsyncClient.list_keys)
-    create_key = _blocking(AsyncClient.create_key)
-    revoke_key = _blocking(AsyncClient.revoke_key)
-    call = _blocking(AsyncClient.call)
+    run = blocking(AsyncClient.run)
+    start = blocking(AsyncClient.start)
+    stream = iterating(AsyncClient.stream)
+    submit = blocking(AsyncClient.submit)
+    get = blocking(AsyncClient.get)
+    wait = blocking(AsyncClient.wait)
+    cancel = blocking(AsyncClient.cancel)
+    fork = blocking(AsyncClient.fork)
+    latest = blocking(AsyncClient.latest)
+    journal = blocking(AsyncClient.journal)
+    events = iterating(AsyncClient.events)
+    reviews = blocking(AsyncClient.reviews)
+    review = blocking(AsyncClient.review)
+    decide = blocking(AsyncClient.decide)
+    feedback = blocking(AsyncClient.feedback)
+    report = blocking(AsyncClient.report)
+    agents = blocking(AsyncClient.agents)
+    conversation = blocking(AsyncClient.conversation)
+    usage = blocking(AsyncClient.usage)
+    list_keys = blocking(AsyncClient.list_keys)
+    create_key = blocking(AsyncClient.create_key)
+    revoke_key = blocking(AsyncClient.revoke_key)
+    call = blocking(AsyncClient.call)
 
     def close(self) -> None:
         self._closing()
+
+    def _async_side(self) -> tuple[Background, AsyncClient]:
+        return self._background, self._client
 
     def __enter__(self) -> Self:
         return self

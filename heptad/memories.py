@@ -2,13 +2,13 @@
 
 import os
 import uuid
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from functools import wraps
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack, cast
+from typing import Any, TypedDict, Unpack, cast
 
 import msgspec
 
+from heptad.background import blocking
 from heptad.client import AsyncClient
 from heptad.connection import Connection
 from heptad.core.memory_policy import FACT
@@ -23,8 +23,6 @@ from heptad.runtime.operations import ConversationView, LocalOperations
 from heptad.runtime.requests import from_python
 from heptad.session import connection, connection_async
 
-T = TypeVar("T")
-P = ParamSpec("P")
 _BYTES_A_REQUEST = 5_000_000  # in base64 they still fit
 _JOBS = (operations.ingest_documents, operations.erase_entity, operations.export_facts)
 
@@ -39,16 +37,6 @@ class Parts(Whose, total=False):
     subject: str | None
     predicate: str | None
     object: str | None
-
-
-def _blocking(
-    method: Callable[Concatenate["Memories", P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["Memories", P], T]:
-    @wraps(method)
-    def blocking(self: "Memories", /, *arguments: P.args, **options: P.kwargs) -> T:
-        return (self._connection or connection()).call(method(self, *arguments, **options))
-
-    return blocking
 
 
 class Memories:
@@ -149,17 +137,20 @@ class Memories:
         which = {"source": source, "whole": source is None}
         return int((await self._do(operations.remove_documents, collection=collection, **which)).count)
 
-    remember_sync = _blocking(remember)
-    recall_sync = _blocking(recall)
-    forget_sync = _blocking(forget)
-    export_sync = _blocking(export)
-    erase_sync = _blocking(erase)
-    history_sync = _blocking(history)
-    import_history_sync = _blocking(import_history)
-    ingest_sync = _blocking(ingest)
-    search_sync = _blocking(search)
-    collections_sync = _blocking(collections)
-    remove_sync = _blocking(remove)
+    remember_sync = blocking(remember)
+    recall_sync = blocking(recall)
+    forget_sync = blocking(forget)
+    export_sync = blocking(export)
+    erase_sync = blocking(erase)
+    history_sync = blocking(history)
+    import_history_sync = blocking(import_history)
+    ingest_sync = blocking(ingest)
+    search_sync = blocking(search)
+    collections_sync = blocking(collections)
+    remove_sync = blocking(remove)
+
+    def _async_side(self) -> tuple[Connection, "Memories"]:
+        return self._connection or connection(), self
 
     async def _way(self) -> tuple[Connection, AsyncClient | LocalOperations]:
         via = self._connection or await connection_async()

@@ -216,7 +216,7 @@ class Harness:
 
     def _join_conversation(self, request: RunRequest, admitted: e.Admitted) -> Hosted | None:
         """The run whose question this message answers, if there is one."""
-        line = self._world.conversations[request.user, request.conversation].line if request.conversation else []
+        line = self._world.conversation_of(admitted).line if request.conversation else []
         if request.if_busy == "supersede":
             for earlier in line[::-1]:
                 self._world.feed(earlier, e.Stopping(0, stop("superseded", f"Run {admitted.id} took its place.")))

@@ -21,6 +21,7 @@ from heptad.runtime.ownership import Ownership
 from heptad.runtime.paging import read_result
 from heptad.store import codec
 from heptad.store.partition import Op
+from heptad.store.store import conversation_key
 from heptad.testing.performer import Performer, Service, ToolCall, consult
 from heptad.testing.reservations import Reservations
 
@@ -62,7 +63,7 @@ class World:
         self.now = now
         self.spent_ms: int | None = None  # by the call that is executing, if one is
         self.runs: dict[str, Hosted] = {}
-        self.conversations: dict[tuple[str | None, str], Conversation] = defaultdict(Conversation)
+        self._conversations: dict[str, Conversation] = defaultdict(Conversation)
         self.calls: list[ToolCall] = []
         self.prompts: list[Prompt] = []
         self._rules_of, self._performer_of, self._services = rules_of, performer_of, services
@@ -75,15 +76,19 @@ class World:
         request, talk = state.request, None
         owned = Ownership(state, rules or self._rules_of(agent, request.task), "", request.conversation, 0)
         if request.conversation and state.began:  # a fork reads its conversation, and adds nothing to it
-            owned.history = self.conversations[request.user, request.conversation].turns[slice(*state.began.history)]
+            owned.history = self.conversation_of(request).turns[slice(*state.began.history)]
         elif request.conversation:
-            talk = self.conversations[request.user, request.conversation]
+            talk = self.conversation_of(request)
         run = self.runs[request.id] = Hosted(agent, journal, owned, talk)
         if talk:
             talk.line.append(run)
         if not talk or talk.line[0] is run:
             self._begin(run)
         return run
+
+    def conversation_of(self, request: e.Admitted) -> Conversation:
+        assert request.conversation
+        return self._conversations[conversation_key(request.tenant, request.user, request.conversation)]
 
     def feed(self, run: Hosted, happened: e.Event) -> None:
         """An input travels as JSON, as it does between actors."""

@@ -78,7 +78,7 @@ def test_the_next_message_answers_a_childs_question():
     assert harness.prompts[-2].messages[-1]["content"] == "ORD-7"
 
 
-def test_a_conversation_takes_turns_and_belongs_to_its_user():
+def test_a_conversation_takes_turns_and_belongs_to_its_user_and_tenant():
     harness = shop(REFUND, "Paid.", "Bye.", tools=[writer(approval=True)])
     first, second = (harness.run_sync(text, user="ann", conversation="c") for text in ("Refund", "Thanks"))
     assert second.blocked_by == first.id
@@ -86,8 +86,9 @@ def test_a_conversation_takes_turns_and_belongs_to_its_user():
         harness.run_sync("Now", user="ann", conversation="c", if_busy="refuse")
     first.reviews[0].decide_sync("approve")
     assert second.wait_sync().output == "Bye." and harness.prompts[-1].messages[0]["content"] == "Refund"
-    harness.run_sync("Hello", user="bob", conversation="c")
-    assert len(harness.prompts[-1].messages) == 1
+    for other in {"user": "bob"}, {"user": "ann", "tenant": "acme"}:
+        harness.run_sync("Hello", conversation="c", **other)
+        assert len(harness.prompts[-1].messages) == 1
 
 
 def test_a_new_message_may_supersede_the_one_before():

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from heptad.deploying import Deployer
 
 TENANT = FIRST_TENANT
+NEEDS_THE_STORES = "This needs Heptad's own Redis and PostgreSQL, and cannot go over HTTP. Unset HEPTAD_URL."
 _RENEW_EVERY_S = 2
 _SUPERVISOR_PATIENCE_S = 60
 
@@ -146,9 +147,7 @@ async def connection_async() -> Connection:
 def shared() -> Session:
     """That connection, for work that needs the stores themselves."""
     if not isinstance(session := connection(), Session):
-        raise DefinitionError(
-            "This needs Heptad's own Redis and PostgreSQL, and cannot go over HTTP. Unset HEPTAD_URL."
-        )
+        raise DefinitionError(NEEDS_THE_STORES)
     return session
 
 

@@ -3,29 +3,50 @@
 import atexit
 import gc
 import os
-import pkgutil
 import sys
 from importlib import import_module
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
+from typer.core import TyperGroup
 
 from heptad.errors import HeptadError
+
+COMMANDS = {  # under the headings of `heptad --help`
+    "Begin": ("demo", "init"),
+    "Run agents": ("run", "chat", "serve", "batch", "submit"),
+    "The stack": ("up", "down", "status", "doctor"),
+    "Look into runs": ("runs", "reviews", "signals", "report", "audit"),
+    "Test": ("tools", "eval", "replay", "loadtest"),
+    "Operate": ("config", "release", "keys", "memory", "erase"),
+    "Learned models": ("train", "predict", "models"),
+}
+
+
+class _InOrder(TyperGroup):
+    """Typer would list the commands that have subcommands last."""
+
+    def list_commands(self, ctx: object) -> list[str]:
+        return [name for names in COMMANDS.values() for name in names if name in self.commands]
 
 
 def main() -> None:
     gc.set_threshold(50_000)  # most of a short command is imports, which leave no garbage to find
     atexit.register(gc.freeze)  # nor is there any point in looking for some on the way out
-    names = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
-    app = typer.Typer(callback=_heptad, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    for name in set(names).intersection(sys.argv[1:2]) or names:
+    headings = {name: heading for heading, names in COMMANDS.items() for name in names}
+    app = typer.Typer(
+        cls=_InOrder, callback=_heptad, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
+    for name in headings.keys() & sys.argv[1:2] or headings:
         module = import_module(f"{__name__}.{name}")
         command = module.command
         if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
+            app.add_typer(command, name=name, rich_help_panel=headings[name])
         else:
-            app.command(name, context_settings=getattr(module, "PARSING", None))(command)
+            app.command(name, context_settings=getattr(module, "PARSING", None), rich_help_panel=headings[name])(
+                command
+            )
     try:
         app(prog_name="heptad")
     except HeptadError as error:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from heptad.cli._shared import connect, tell
+from heptad.cli._shared import check_keys, connect, tell
 from heptad.connection import Connection
 from heptad.core.events import Review
 from heptad.core.tenancy import FIRST_TENANT
@@ -70,9 +70,12 @@ class Desk:
 
 
 @contextmanager
-def open_desk(tenant: str, ray: bool = False) -> Iterator[Desk]:
-    """On the stores, or over HTTP if HEPTAD_URL is set."""
-    with open_connection(load_settings(), ray=ray, progress=tell) as connection:
+def open_desk(tenant: str, ray: bool = False, agent: "Agent | None" = None) -> Iterator[Desk]:
+    """On the stores, or over HTTP if HEPTAD_URL is set. `agent` is one that is about to be run."""
+    settings = load_settings()
+    if agent and not settings.url:
+        check_keys([agent])
+    with open_connection(settings, ray=ray, progress=tell) as connection:
         yield Desk(connection, tenant)
 
 

@@ -12,6 +12,7 @@ import typer
 from heptad.errors import BadRequest
 
 if TYPE_CHECKING:
+    from heptad.agent import Agent
     from heptad.session import Session
 
 
@@ -36,12 +37,20 @@ _CONTROLS = {code: "\ufffd" for code in (*range(0x20), *range(0x7F, 0xA0)) if ch
 
 def connect(ray: bool = True) -> "Session":
     """Starts the stack if need be. A command that only reads or writes the stores needs no Ray."""
-    from heptad.session import Session
+    from heptad.session import NEEDS_THE_STORES, Session
     from heptad.settings import load_settings
 
     if (settings := load_settings()).url:
-        raise BadRequest("This needs Heptad's own Redis and PostgreSQL, and cannot go over HTTP. Unset HEPTAD_URL.")
+        raise BadRequest(NEEDS_THE_STORES)
     return Session(settings, ray=ray, progress=tell)
+
+
+def check_keys(agents: "Iterable[Agent]") -> None:
+    """So that a model's missing key shows before anything starts."""
+    for agent in agents:
+        for each in agent.family():
+            for model in each.models:
+                model.key()
 
 
 def has_subcommand(context: typer.Context) -> bool:

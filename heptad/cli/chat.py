@@ -35,7 +35,7 @@ def command(
     chosen = choose_agent(load_app(app), agent)
     conversation = conversation or f"chat-{new_id()[-12:]}"
     fixed = {"user": user, "context": context_for(chosen, context), "conversation": conversation, "timezone": timezone}
-    with open_desk(tenant, ray=True) as desk:
+    with open_desk(tenant, ray=True, agent=chosen) as desk:
         screen = _Screen(quiet)
         watcher = Watcher(desk, screen.show)
         tell(f"Talking with {chosen.name}. To come back to this, add --conversation {conversation}. Ctrl-D leaves.")

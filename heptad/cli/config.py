@@ -79,7 +79,10 @@ def apply(
 
 
 @command.command()
-def history(limit: Annotated[int, typer.Option(min=1, max=1000)] = 20, as_json: AsJson = False) -> None:
+def history(
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="How many versions to list.")] = 20,
+    as_json: AsJson = False,
+) -> None:
     """Who changed what and when, newest first."""
     from heptad.runtime.policies import policy_history
 

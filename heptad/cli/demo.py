@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from heptad.cli._shared import connect, tell
+from heptad.cli._shared import check_keys, connect, tell
 from heptad.errors import BadRequest
 
 
@@ -30,7 +30,7 @@ def command(
     if base_url and not model:
         raise BadRequest("Say which of that server's models to use, with --model.")
     agent = support_agent(model, base_url)
-    agent.models[0].key()  # a missing one shows before anything starts
+    check_keys([agent])
     typer.secho("Heptad demo: a shop's support agent, on Ray, Redis and PostgreSQL", bold=True)
     if model:
         typer.echo(f"The model {model} decides. If it does not answer, playbooks take over.\n")

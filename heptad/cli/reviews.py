@@ -31,8 +31,8 @@ Wait = Annotated[bool, typer.Option(help="Follow the run until it ends or waits 
 @command.command("list")
 def list_reviews(
     context: typer.Context,
-    limit: Annotated[int, typer.Option(min=1, max=1000)] = 100,
-    offset: Annotated[int, typer.Option(min=0, max=10_000_000)] = 0,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="How many to list.")] = 100,
+    offset: Annotated[int, typer.Option(min=0, max=10_000_000, help="How many to pass over.")] = 0,
     as_json: AsJson = False,
     tenant: Tenant = "default",
 ) -> None:

@@ -61,7 +61,7 @@ def command(
         timezone=timezone,
     )
     run = id or new_id()
-    with open_desk(tenant, ray=True) as desk:
+    with open_desk(tenant, ray=True, agent=chosen) as desk:
         watcher = Watcher(desk, None if quiet else show_step)
         try:
             run = desk.submit(chosen, request, run).id

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from heptad.cli._shared import App, tell
+from heptad.cli._shared import App, check_keys, tell
 from heptad.errors import HeptadError
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ def serving(agents: "Sequence[Agent]", host: str, port: int) -> "Iterator[tuple[
     from heptad.session import Session
     from heptad.settings import load_settings
 
+    check_keys(agents)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), Session(load_settings(), progress=tell) as session:  # whatever HEPTAD_URL says
         service = Service(session, host, port)

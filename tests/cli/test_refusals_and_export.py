@@ -37,3 +37,14 @@ def test_the_commands_that_decide_a_review_name_its_tenant(capsys):
     run = Harness(agent).run_sync('pay {"amount": 5}')
     show_ending(run.view, "acme", as_json=False)
     assert f"heptad reviews approve '{run.reviews[0].id}' --tenant acme\n" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", [("run", "Hi"), ("chat",), ("serve",)])
+def test_a_missing_key_is_named_before_anything_starts(heptad, tmp_path, monkeypatch, command):
+    monkeypatch.setenv("HEPTAD_HOME", str(tmp_path / "home"))
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
+        monkeypatch.delenv(name, raising=False)
+    app = tmp_path / f"keyless_{command[0]}.py"
+    app.write_text("from heptad import Agent\nagent = Agent('a', model='openai:gpt-5')")
+    assert "Set OPENAI_API_KEY" in heptad(command[0], app, *command[1:], status=1).err
+    assert not (tmp_path / "home").exists()

@@ -7,22 +7,16 @@ from typing import Literal, TypeVar
 import msgspec
 
 from heptad.core.situation import situation_of
-from heptad.core.values import Json, Message
+from heptad.core.values import Message
 from heptad.errors import BadRequest
 from heptad.json_lines import MAX_LINE_CHARS, read_lines
 from heptad.models.examples import Decision, RecordedRun
 from heptad.models.router.catalogue import Catalogue, ToolText
+from heptad.tools.sources.function_list import read_function_tools
 
 
 class _Function(msgspec.Struct):
     name: str
-    description: str | None = None
-    parameters: Json | None = None
-
-
-class _Tool(msgspec.Struct):
-    function: _Function
-    route: tuple[str, ...] = ()
 
 
 class _Call(msgspec.Struct):
@@ -79,11 +73,7 @@ def read_tools(paths: Sequence[Path]) -> Catalogue:
     """The first definition of a name wins."""
     tools: dict[str, ToolText] = {}
     for path in paths:
-        try:
-            listed = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=list[_Tool])
-        except (OSError, UnicodeError, msgspec.MsgspecError, RecursionError) as error:
-            raise BadRequest(f"{path} cannot be read as a UTF-8 JSON list of OpenAI function tools: {error}") from None
-        if not listed:
+        if not (listed := read_function_tools(path)):
             raise BadRequest(f"{path} lists no tools.")
         for tool in listed:
             name, description, parameters = msgspec.structs.astuple(tool.function)

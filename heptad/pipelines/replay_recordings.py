@@ -19,6 +19,7 @@ from heptad.errors import BadRequest
 from heptad.json_lines import MAX_LINE_CHARS
 from heptad.llm.function import FunctionModel
 from heptad.tools import RunContext, ToolError, Toolset
+from heptad.tools.sources.function_list import read_function_tools
 
 RECORDING_ENDED, ANSWER_REFUSED = "recording_ended", "answer_refused"
 _ERROR_TEXT = re.compile(r'Error\b|\{"error":')
@@ -45,16 +46,6 @@ class _Message(msgspec.Struct):
     def text(self) -> str:
         parts = self.content if isinstance(self.content, list) else [{"text": self.content}]
         return "".join(as_text(part.get("text") or "") for part in parts)
-
-
-class _Declared(msgspec.Struct):
-    name: str
-    description: str = ""
-    parameters: Json = {}
-
-
-class _Offer(msgspec.Struct):
-    function: _Declared
 
 
 class UserTurn(NamedTuple):
@@ -116,20 +107,14 @@ def parse(line: str) -> Recording:
 
 def playback_agent(name: str, tools_file: Path) -> Agent:
     """Playing a result back changes nothing, so every tool is a read."""
-    try:
-        offers = msgspec.json.decode(tools_file.read_text(encoding="utf-8-sig"), type=list[_Offer])
-    except (OSError, ValueError, msgspec.DecodeError) as error:
-        raise BadRequest(
-            f"{tools_file} cannot be read: {error}. Give --tools, a JSON list of OpenAI function tools."
-        ) from None
     toolset = Toolset("recorded")
-    for declared in (offer.function for offer in offers):
-        description = declared.description.strip() or declared.name
+    for declared in (offer.function for offer in read_function_tools(tools_file)):
+        description = (declared.description or "").strip() or declared.name
         toolset.tool(
             effect="read",
             name=declared.name,
             description=description,
-            input_schema={"type": "object"} | declared.parameters,
+            input_schema={"type": "object"} | (declared.parameters or {}),
         )(_recorded_result)
     whole = Routing(above=None)  # as the recorded model saw them
     return Agent(

@@ -16,7 +16,7 @@ from heptad.tools.toolset import Toolset
 
 def load_tools(path: str | os.PathLike[str]) -> Toolset:
     """Load a file of contracts. Each entry under `tools` holds the arguments of `http_tool`."""
-    document = read_yaml(path)
+    document = read_mapping(path)
     entries = document.get("tools")
     if not isinstance(entries, list) or not entries:
         raise DefinitionError(f"{path} must have a list of entries under `tools`")
@@ -36,7 +36,7 @@ def load_tools(path: str | os.PathLike[str]) -> Toolset:
     return toolset
 
 
-def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
     """A YAML or JSON file as JSON data: dates and numeric keys become text."""
     import yaml
 

@@ -10,7 +10,7 @@ from heptad.errors import DefinitionError
 from heptad.tools.describe import referred
 from heptad.tools.options import valid_name
 from heptad.tools.results import plain
-from heptad.tools.sources.contract_file import read_yaml
+from heptad.tools.sources.contract_file import read_mapping
 from heptad.tools.sources.http import METHODS
 
 _HEADING = """\
@@ -31,7 +31,7 @@ def openapi_draft(path: str | os.PathLike[str]) -> str:
     """YAML for `load_tools`, which refuses it until every entry has an effect."""
     import yaml
 
-    document = read_yaml(path)
+    document = read_mapping(path)
     if not str(document.get("openapi", "")).startswith("3"):
         raise DefinitionError(f"{path} is not an OpenAPI 3 file: convert it first if it is Swagger 2")
     entries: dict[str, Json] = {}

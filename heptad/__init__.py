@@ -81,6 +81,11 @@ _MODULES = (
 )
 
 
+def __dir__() -> list[str]:
+    """So that a notebook completes the names that have not been loaded."""
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     for module in _MODULES if name in __all__ else ():
         if found := getattr(import_module(f"heptad.{module}"), name, None):

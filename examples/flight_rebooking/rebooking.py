@@ -1,7 +1,7 @@
 """Rebook a flight. The two playbooks need no model; a request in other words goes to the one named below.
 
 heptad run rebooking.py "Move booking 1001 to tomorrow" --user li
-heptad run rebooking.py "Move booking 1001 to tomorrow" --user li --prefer fast=1 --constraint "args.fee <= 200"
+heptad run rebooking.py "Move booking 1001 to tomorrow" --user li --prefer fast=1 --constraint "args.fee <= 100"
 heptad run rebooking.py "请把订单1002改签到下周三" --user li
 """
 

@@ -25,7 +25,7 @@ def command(
     print(f"{report.failed:,} of {report.runs:,} runs failed in the last {days:g} days.")
     for rank, each in enumerate(report.patterns, 1):
         where = f", after {each.tool} failed with {each.code}" if each.tool else ""
-        print(plain(f"\n{rank}. {each.agent}: {each.reason}{where} ({each.runs:,} runs; cause: {each.root_cause})"))
+        print(plain(f"\n{rank}. {each.agent}: {each.reason}{where} (runs: {each.runs:,}; cause: {each.root_cause})"))
         print(plain(f"   {each.change}\n   See: heptad runs explain {each.example}"))
     if report.lessons:
         print("\nLessons that a person approved:")

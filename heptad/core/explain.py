@@ -31,7 +31,7 @@ _SIDE_CALLS = {
 
 class Line(NamedTuple):
     position: int
-    seconds: float  # since admission
+    seconds: float  # since admission; 0 for what a fork took over from before that
     text: str
 
 
@@ -45,7 +45,7 @@ def line_for(event: Json, events: Sequence[Json]) -> Line | None:
     """`events` need only reach as far as this one, so a run can be told as it goes."""
     say = _SAY.get(event["type"])
     text = say(event, events) if say else ""
-    return Line(event["position"], event["at"] - events[0]["at"], _sentence(text)) if text else None
+    return Line(event["position"], max(0, event["at"] - events[0]["at"]), _sentence(text)) if text else None
 
 
 def as_call(tool: str, arguments: Json) -> str:

@@ -129,6 +129,13 @@ def test_a_fork_asks_before_it_repeats_a_write():
     assert fork.reviews[0].kind == "approval" and harness.prompts[-1].messages[0]["content"] == "Be kind."
 
 
+def test_a_fork_tells_no_time_before_its_own_admission():
+    harness = shop(LOOK, "Shipped.")
+    original = harness.run_sync("Go")
+    harness.advance_sync(60)
+    assert {line.split()[0] for line in original.fork_sync(turn=2).explain_sync().splitlines()} == {"0.00"}
+
+
 def test_a_recorded_model_says_what_a_run_once_said():
     first = shop(LOOK, "Shipped.")
     messages = first.state(first.run_sync("Go")).messages

@@ -88,9 +88,9 @@ def shown_replay(tenant: str, run: str) -> Iterator[tuple[Json, list[Json]]]:
         yield event, [redactor.value(change._asdict()) for change in changes]
 
 
-def prompt_of(tenant: str, run: str, turn: int | None, at: int | None) -> Json:
+def prompt_of(tenant: str, run: str, turn: int | None, at: int | None, unmasked: bool) -> Json:
     from heptad.runtime.prompts import shown_prompt
 
     with connect(ray=False) as session:
-        sent: Json = msgspec.to_builtins(session.call(shown_prompt(session.runs, tenant, run, turn, at)))
+        sent: Json = msgspec.to_builtins(session.call(shown_prompt(session.runs, tenant, run, turn, at, unmasked)))
     return sent

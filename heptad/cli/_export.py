@@ -14,7 +14,7 @@ from heptad.agent import Agent
 from heptad.core import events as e
 from heptad.core.fold import fold
 from heptad.core.preview import masked
-from heptad.core.redaction import ALWAYS
+from heptad.core.redaction import ALWAYS, Redactor
 from heptad.core.transcript import parse_arguments
 from heptad.core.values import Json, Outcome, as_text
 from heptad.core.view import child_id
@@ -75,7 +75,9 @@ class _Source(str):
         return str(self)
 
 
-def as_test(run: str, app: str, agent: Agent, journal_of: Callable[[str], list[e.Event]]) -> str:
+def as_test(
+    run: str, app: str, agent: Agent, journal_of: Callable[[str], list[e.Event]], redactor: Redactor = ALWAYS
+) -> str:
     family = [each.name for each in agent.family()]
     code = {name for each in agent.family() for name in code_of(each)}
     journal = journal_of(run)
@@ -84,7 +86,7 @@ def as_test(run: str, app: str, agent: Agent, journal_of: Callable[[str], list[e
         raise BadRequest(f"Run {run} ended with {state.stop.reason}, which no replay brings about. Export another.")
     if not state.stop and state.status != "waiting":
         raise BadRequest(f"Run {run} is still {state.status}. Export it once it ends or waits.")
-    recording = _Recording(code, journal_of)
+    recording = _Recording(code, journal_of, redactor)
     recording.add(journal)
     request, hide = state.request, recording.hide
     options = {name: getattr(request, name) for name in ("user", "context", "conversation", "task", "timezone")}
@@ -112,8 +114,8 @@ def as_test(run: str, app: str, agent: Agent, journal_of: Callable[[str], list[e
 
 
 class _Recording:
-    def __init__(self, code: set[str], journal_of: Callable[[str], list[e.Event]]) -> None:
-        self._code, self._journal_of = code, journal_of
+    def __init__(self, code: set[str], journal_of: Callable[[str], list[e.Event]], redactor: Redactor) -> None:
+        self._code, self._journal_of, self._redactor = code, journal_of, redactor
         self._names: set[str] = set()
         self._values: set[str] = set()
         self.replies: dict[str, list[e.Replied | e.AskFailed]] = defaultdict(list)
@@ -144,7 +146,7 @@ class _Recording:
                     self.calls.append((event.tool, step.arguments))
 
     def hide(self, data: Any) -> Any:
-        return ALWAYS.value(without(self._values, masked(data, self._names)))
+        return self._redactor.value(without(self._values, masked(data, self._names)))
 
     def reply(self, event: e.Replied | e.AskFailed) -> Any:
         if isinstance(event, e.AskFailed):

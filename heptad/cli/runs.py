@@ -173,13 +173,14 @@ def prompt(
     run: RunId,
     turn: Annotated[int | None, typer.Option(help="The model's turn, from 1. By default, the last call.")] = None,
     at: Annotated[int | None, typer.Option(help="Or the position of any `asked` event.")] = None,
+    unmasked: Annotated[bool, typer.Option("--unmasked", help="Exactly as sent, with personal data.")] = False,
     as_json: AsJson = False,
     tenant: Tenant = "default",
 ) -> None:
     """The messages and tools that the model was sent."""
     from heptad.cli._desk import prompt_of
 
-    sent = prompt_of(tenant, run, turn, at)
+    sent = prompt_of(tenant, run, turn, at, unmasked)
     if as_json:
         print_json(sent)
         return
@@ -227,7 +228,9 @@ def export(
     agents = [each for top in load_app(app) for each in top.family()]
     with connect(ray=False) as session:
         agent = choose_agent(agents, session.call(session.runs.get(tenant, run)).agent)
-        write_output(as_test(run, app, agent, lambda each: session.call(session.runs.journal(tenant, each))), out)
+        redactor = session.call(session.runs.redactor())
+        test = as_test(run, app, agent, lambda each: session.call(session.runs.journal(tenant, each)), redactor)
+    write_output(test, out)
 
 
 @command.command()

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from heptad.core import events as e
 from heptad.core.driver import Driver
 from heptad.core.fold import fold
 from heptad.core.preview import MASK
+from heptad.core.redaction import ALWAYS, Redactor
 from heptad.core.values import Prompt, as_text
 from heptad.errors import BadRequest
 from heptad.runtime.forks import turn_position
@@ -21,8 +23,10 @@ from heptad.store.history import read_turns
 from heptad.store.store import conversation_key
 
 
-async def shown_prompt(runs: Runs, tenant: str, run: str, turn: int | None = None, at: int | None = None) -> Prompt:
-    """That of a turn, or of the `asked` event at a position, or else the last. Sensitive values are masked."""
+async def shown_prompt(
+    runs: Runs, tenant: str, run: str, turn: int | None = None, at: int | None = None, unmasked: bool = False
+) -> Prompt:
+    """That of a turn, or of the `asked` event at a position, or else the last."""
     journal = await runs.journal(tenant, run)
     asks = {position: event for position, event in enumerate(journal) if isinstance(event, e.Asked)}
     if not asks:
@@ -39,8 +43,11 @@ async def shown_prompt(runs: Runs, tenant: str, run: str, turn: int | None = Non
         conversation = conversation_key(tenant, request.user, request.conversation)
         _, driver.history = await read_turns(runs.store, conversation, last - first, last)
     prompt = driver.prompt(asks[position])
+    if unmasked:
+        return prompt
     values = sensitive_values([as_text(journal), *_leaves(prompt.messages)], began.sensitive)
-    return msgspec.structs.replace(prompt, messages=without(values, prompt.messages))
+    hide = partial(_redacted, await runs.redactor())
+    return msgspec.structs.replace(prompt, messages=_each_text(hide, without(values, prompt.messages)))
 
 
 def sensitive_values(texts: Iterable[Any], names: Collection[str]) -> set[str]:
@@ -58,15 +65,26 @@ def without(values: Collection[str], data: Any) -> Any:
     """The data with these values masked in every text, as they are or as JSON would write them."""
     spellings = {each for v in values for each in (v, json.dumps(v)[1:-1], json.dumps(v, ensure_ascii=False)[1:-1])}
     whole = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
-    return _substituted(re.compile(whole), data) if values else data
+    return _each_text(partial(re.compile(whole).sub, MASK), data) if values else data
 
 
-def _substituted(pattern: re.Pattern[str], data: Any) -> Any:
+def _redacted(redactor: Redactor, text: str) -> str:
+    """Arguments and results are JSON within a text, where an escape can hide a word or run into a number."""
+    with suppress(ValueError, RecursionError):
+        value, end = json.JSONDecoder().raw_decode(text)
+        if isinstance(value, dict | list) and (hidden := redactor.value(value)) != value:
+            text = as_text(hidden) + text[end:]
+    return redactor.text(text)
+
+
+def _each_text(change: Callable[[str], str], data: Any) -> Any:
     if isinstance(data, dict):
-        return {key: value if key in ("role", "type") else _substituted(pattern, value) for key, value in data.items()}
+        return {key: value if key in ("role", "type") else _each_text(change, value) for key, value in data.items()}
     if isinstance(data, list | tuple):
-        return [_substituted(pattern, each) for each in data]
-    return pattern.sub(MASK, data) if isinstance(data, str) else data
+        return [_each_text(change, each) for each in data]
+    if isinstance(data, str):
+        return change(data)
+    return ALWAYS.value(data)  # a provider's own fields may hold a card as a number
 
 
 def _leaves(data: Any) -> Iterator[str | int | float]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from heptad.core.events import Admitted
 from heptad.core.fold import fold
-from heptad.core.redaction import ALWAYS
+from heptad.core.redaction import ALWAYS, Redactor
 from heptad.core.state import RunState
 from heptad.core.stops import ENDED
 from heptad.store import codec
@@ -49,6 +49,7 @@ class Wanted(NamedTuple):
     status: str | None = None
     agent: str | None = None
     text: str = ""
+    redactor: Redactor = ALWAYS  # what it hides cannot be searched for
 
 
 class Slice(NamedTuple):
@@ -56,9 +57,9 @@ class Slice(NamedTuple):
     before: int  # where the next one begins, in milliseconds; 0 after the last
 
 
-def words_of(request: Admitted, reason: str) -> str:
+def words_of(request: Admitted, reason: str, redactor: Redactor = ALWAYS) -> str:
     """What a search looks in. The goal is redacted before it is cut, since half a card number would get through."""
-    goal = ALWAYS.text(request.input[: 2 * _GOAL_CHARACTERS])[:_GOAL_CHARACTERS]
+    goal = redactor.text(request.input[: 2 * _GOAL_CHARACTERS])[:_GOAL_CHARACTERS]
     words = f"{request.id} {request.user or ''} {reason} {goal}".casefold().replace("\0", " ")
     return words.encode()[:_WORDS_BYTES].decode(errors="ignore")
 
@@ -78,16 +79,10 @@ async def slices(store: Store, wanted: Wanted, before: int = NEVER_MS) -> AsyncI
 
 async def _live(store: Store, wanted: Wanted, before: int) -> tuple[list[tuple[int, RunState]], int]:
     """The matches, and how far back they are complete."""
-    words = wanted.text.casefold().split()
-    op = {"op": "find_live", "before": before, "searched": _LIVE_SLICE, "most": 200 if words else wanted.most}
+    op = {"op": "find_live", "before": before, "searched": _LIVE_SLICE, "most": 200 if wanted.text else wanted.most}
     replies = await store.everywhere(op | {"tenant": wanted.tenant, "status": wanted.status, "agent": wanted.agent})
     found = [(at, await _state(store, wanted.tenant, lines)) for runs, _ in replies for at, lines in runs]
-    matching = [
-        (at, state)
-        for at, state in found
-        if all(word in words_of(state.request, state.stop.reason if state.stop else "") for word in words)
-    ]
-    return matching, max(floor for _, floor in replies)
+    return _matching(wanted, found), max(floor for _, floor in replies)
 
 
 async def _archived(store: Store, wanted: Wanted, before: int, floor: int) -> tuple[list[tuple[int, RunState]], int]:
@@ -96,7 +91,16 @@ async def _archived(store: Store, wanted: Wanted, before: int, floor: int) -> tu
     words = ["%" + re.sub(r"[\\%_]", r"\\\g<0>", word) + "%" for word in wanted.text.casefold().split()]
     values = wanted._asdict() | {"words": words, "before": before, "floor": floor, "slice": _ARCHIVED_SLICE}
     rows = await store.archive.query(_ARCHIVED, values, prepare=False)  # the best index depends on the values
-    return [(at, await _state(store, wanted.tenant, lines.decode())) for _, at, lines in rows if lines], rows[0][0]
+    found = [(at, await _state(store, wanted.tenant, lines.decode())) for _, at, lines in rows if lines]
+    return _matching(wanted, found), min(at for at, _ in found) if len(found) >= wanted.most else rows[0][0]
+
+
+def _matching(wanted: Wanted, found: list[tuple[int, RunState]]) -> list[tuple[int, RunState]]:
+    """The archive's index cannot settle it, since more may be hidden now than when a run was stored."""
+    if not (words := wanted.text.casefold().split()):
+        return found
+    texts = (words_of(state.request, state.stop.reason if state.stop else "", wanted.redactor) for _, state in found)
+    return [each for each, text in zip(found, texts, strict=True) if all(word in text for word in words)]
 
 
 async def _state(store: Store, tenant: str, lines: str) -> RunState:

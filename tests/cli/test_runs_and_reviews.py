@@ -110,3 +110,12 @@ def test_a_card_number_is_hidden_however_a_run_is_shown(heptad, app):
     run = heptad("run", app, "Mine is 4111 1111 1111 1111", "--json").json["id"]
     for command in ("show", "events", "explain", "replay"):
         assert "4111 1111" not in heptad("runs", command, run).out
+
+
+def test_a_prompt_hides_a_card_unless_it_is_asked_for_exactly(heptad, app):
+    card = "4111111111111111"
+    run = heptad("run", app, f'branch {{"postcode": "卡{card}"}}', "--json").json["id"]
+    [_, request, asked, result] = heptad("runs", "prompt", run, "--json").json["messages"]
+    assert json.loads(asked["tool_calls"][0]["function"]["arguments"]) == {"postcode": "卡***"}
+    assert card not in request["content"] + result["content"]
+    assert heptad("runs", "prompt", run, "--unmasked").out.count(card) == 3

@@ -5,15 +5,18 @@ import time
 
 import httpx
 import pytest
+from msgspec.structs import replace
 
+from heptad.core.redaction import Redaction
 from heptad.runtime import keys
+from heptad.runtime.configuration import change_config
 from heptad.store import finding
 from heptad.store.finding import NEVER_MS, Wanted, slices
 
 TENANT = "searching"
 GOALS = [
     "Où est ORD-1001? ÉTÉ",
-    "我的订单ORD-1002到哪了",
+    "我的订单ORD-1002到哪了 13800138000",
     "ORD-1002: 100% sure?",
     "ORD-1002 4111111111111111\0",
     "ORD-9",
@@ -71,6 +74,19 @@ def numbered(*remainders):
 )
 def test_a_search_finds_what_it_should(ids, search, query, expected):
     assert {run["id"] for run in search(**query)} == expected
+
+
+def test_what_is_shown_masked_cannot_be_searched_for(ids, search, stack):
+    def redact(**settings):
+        stack.call(change_config(stack.store, lambda old: replace(old, redaction=Redaction(**settings)), "a test"))
+
+    assert len(search(q="13800138")) == 6
+    redact(phones=True, words=("refund",))
+    try:
+        assert search(q="13800138", limit=2) == search(q="refund") == []
+        assert {run["id"] for run in search(q="订单", limit=2)} == numbered(1)
+    finally:
+        redact()
 
 
 def test_pages_hold_every_run_once(ids, search):

@@ -76,12 +76,12 @@ async def search_runs(call: Call, query: SearchQuery) -> Found:
             named = fold(await call.served.runs.journal(call.tenant, text))
             if query.status in (None, named.status) and query.agent in (None, named.request.agent):
                 found[text] = named
-    wanted = Wanted(call.tenant, query.limit, query.status, query.agent, text)
+    redactor = await call.served.runs.redactor()
+    wanted = Wanted(call.tenant, query.limit, query.status, query.agent, text, redactor)
     async for each in slices(call.store, wanted, query.before):
         found |= {state.request.id: state for state in each.runs}
         if time.monotonic() > deadline:
             break
-    redactor = await call.served.runs.redactor()
     return Found([_summary(state, redactor) for state in found.values()], each.before or None)
 
 

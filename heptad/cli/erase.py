@@ -16,7 +16,7 @@ def command(
     tenant: Tenant = "default",
     as_json: AsJson = False,
 ) -> None:
-    """Remove a user's runs, conversations, blobs, audit rows and facts, for good. Runs under way are cancelled."""
+    """Remove a user's runs, conversations, blobs, caches, audit rows and facts, for good. Live runs are cancelled."""
     if bool(user) == bool(conversation):
         raise BadRequest("Give either a USER, or the --conversation of runs that had no user.")
     if not yes:

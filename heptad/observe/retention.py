@@ -1,5 +1,6 @@
 """Letting go of what has been kept for long enough."""
 
+import asyncio
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -7,6 +8,8 @@ from psycopg import sql
 
 from heptad.core.monitoring import Monitoring
 from heptad.observe.tallies import MINUTES_KEPT_S, tenants
+from heptad.store.blob_users import unused
+from heptad.store.blobs import blob_path
 from heptad.store.recording import HOUR, MINUTE
 from heptad.store.store import Store
 
@@ -28,6 +31,18 @@ async def expire(store: Store, rules: Monitoring, now: float | None = None) -> N
         if name <= f"audited_runs_{last_week:%Y%m%d}":
             async with store.archive.connection() as connection:
                 await connection.execute(sql.SQL("DROP TABLE IF EXISTS {}").format(sql.Identifier("heptad", name)))
+    if now >= (await store.get("retention", "blobs", float) or 0) + 86400:  # it reads every journal
+        await store.put("retention", "blobs", now)
+        for tenant in await tenants(store):
+            await _delete_blobs(store, tenant, runs_from)
+
+
+async def _delete_blobs(store: Store, tenant: str, before: float) -> None:
+    """Only old ones, since a blob is written before the event that names it."""
+    blobs = store.blobs
+    for name in await unused(store, tenant, await asyncio.to_thread(blobs.written_before, tenant, before)):
+        if await asyncio.to_thread(blobs.written_at, path := blob_path(tenant, name)) < before:  # nor stored since
+            await asyncio.to_thread(blobs.delete_file, path)
 
 
 async def _delete_runs(store: Store, tenant: str, before: float) -> int:

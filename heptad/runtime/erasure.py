@@ -5,7 +5,6 @@ go last, since they say where the rest is, so an erasure that was cut short is f
 """
 
 import asyncio
-import re
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
@@ -20,13 +19,14 @@ from heptad.errors import StackError, Unavailable
 from heptad.memory.facts import Wanted, own_scope
 from heptad.memory.sharing import notices_of
 from heptad.memory.tiers import Tiers
+from heptad.runtime.freshness import erase_cached
 from heptad.store import codec
+from heptad.store.blob_users import BLOB_NAME, unused
 from heptad.store.blobs import blob_path
 from heptad.store.store import Store, conversation_key, run_key
 
 _PATIENCE_S = 120
 _AT_A_TIME = 200
-_HASH = re.compile(r'"([0-9a-f]{64})"')
 _OF_CONVERSATION = """
     WITH roots AS (
         SELECT id FROM heptad.runs WHERE tenant = %(tenant)s AND end_user IS NULL AND (
@@ -65,7 +65,9 @@ async def erase(store: Store, tenant: str, user: str | None, conversation: str |
     blobs, conversations = await _traces_of(store, tenant, runs)
     await asyncio.gather(*(store.everywhere({"op": "erase_run", "run": run_key(tenant, run)}) for run in runs))
     await _erase_conversations(store, conversations)
-    blobs = await _unshared(store, tenant, runs, blobs)
+    await erase_cached(store, tenant, user, conversation)
+    stored = [name for name in blobs if await asyncio.to_thread(store.blobs.has_file, blob_path(tenant, name))]
+    blobs = await unused(store, tenant, stored, but_for_runs=runs)
     for name in blobs:
         await asyncio.to_thread(store.blobs.delete_file, blob_path(tenant, name))
     [(count,)] = await store.archive.query(_DELETE, {"tenant": tenant, "runs": runs})
@@ -118,7 +120,7 @@ async def _traces_of(store: Store, tenant: str, runs: list[str]) -> tuple[set[st
     sql = "SELECT journal, conversation FROM heptad.runs WHERE tenant = %s AND id = ANY(%s)"
     for start in range(0, len(runs), _AT_A_TIME):
         for data, conversation in await store.archive.query(sql, [tenant, runs[start : start + _AT_A_TIME]]):
-            blobs.update(_HASH.findall(data.decode()))
+            blobs.update(BLOB_NAME.findall(data.decode()))
             conversations.update(filter(None, [conversation]))
             with suppress(StackError):  # an erasure that was cut short has taken its blobs
                 journal = await codec.load_events(store.blobs, tenant, data.decode())
@@ -126,23 +128,8 @@ async def _traces_of(store: Store, tenant: str, runs: list[str]) -> tuple[set[st
                     each.outcome.blob for each in journal if isinstance(each, e.Returned) and each.outcome.blob
                 )
                 if conversation and codec.too_large(turn := codec.encode(as_turn(fold(journal)))):
-                    blobs.update(_HASH.findall(await codec.spill(store.blobs, tenant, turn)))
+                    blobs.update(BLOB_NAME.findall(await codec.spill(store.blobs, tenant, turn)))
     return blobs, conversations
-
-
-async def _unshared(store: Store, tenant: str, runs: list[str], blobs: set[str]) -> set[str]:
-    """A value is stored once for a tenant, so one that another's run also has must stay."""
-    blobs = {name for name in blobs if await asyncio.to_thread(store.blobs.has_file, blob_path(tenant, name))}
-    if not blobs:
-        return blobs
-    async for lines in _live_journals(store, tenant):
-        blobs.difference_update(_HASH.findall(lines))
-    sql = """
-        SELECT DISTINCT name[1] FROM heptad.runs, regexp_matches(convert_from(journal, 'UTF8'), %s, 'g') AS name
-        WHERE tenant = %s AND id <> ALL(%s) AND name[1] = ANY(%s)
-          AND (position('"blob":"'::bytea IN journal) > 0 OR position('{"spilled":'::bytea IN journal) > 0)
-    """
-    return blobs - {name for (name,) in await store.archive.query(sql, [_HASH.pattern, tenant, runs, list(blobs)])}
 
 
 async def _erase_conversations(store: Store, keys: set[str]) -> None:

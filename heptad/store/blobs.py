@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +17,7 @@ from heptad.errors import StackError
 
 BLOB_FORMAT = 1
 MAX_INLINE_BYTES = 256 * 1024
+RENEWED_AFTER_S = 3600  # a blob that is stored again is written again, lest retention take it for an old one
 
 
 class Blobs:
@@ -47,7 +49,7 @@ class Blobs:
     def _put(self, tenant: str, value: Any) -> str:
         data = msgspec.json.encode(value)
         name = blake3(data).hexdigest()
-        if not self.has_file(path := blob_path(tenant, name)):
+        if self.written_at(path := blob_path(tenant, name)) < time.time() - RENEWED_AFTER_S:
             self.write_file(path, data)
         return name
 
@@ -60,6 +62,21 @@ class Blobs:
     def has_file(self, path: str) -> bool:
         with self._explained("stored or found"):
             return bool(self._root[0].get_file_info(f"{self._root[1]}/{path}").is_file)
+
+    def written_at(self, path: str) -> float:
+        """0 if it is not there."""
+        with self._explained("stored or found"):
+            return float(self._root[0].get_file_info(f"{self._root[1]}/{path}").mtime_ns or 0) / 1e9
+
+    def written_before(self, tenant: str, time_s: float) -> list[str]:
+        """The names of a tenant's blobs."""
+        from pyarrow import fs
+
+        with self._explained("found"):
+            folder = f"{self._root[1]}/v{BLOB_FORMAT}/{tenant}"
+            found = self._root[0].get_file_info(fs.FileSelector(folder, allow_not_found=True, recursive=True))
+        old = (each for each in found if each.extension == "json" and each.mtime_ns < time_s * 1e9)
+        return [each.base_name.removesuffix(".json") for each in old]
 
     def files_in(self, folder: str) -> list[str]:
         from pyarrow import fs

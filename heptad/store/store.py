@@ -58,6 +58,16 @@ class Store:
     async def everywhere(self, op: Op, patience_s: float = PATIENCE_S) -> list[Any]:
         return await asyncio.gather(*(partition.call(op, patience_s) for partition in self.partitions))
 
+    async def scan(self, op: Op) -> list[Any]:
+        """For an operation that goes through the keys a page at a time, and gives its cursor and what it found."""
+        found = []
+        for partition in self.partitions:
+            cursor = None
+            while cursor != "0":
+                cursor, page = await partition.call(op | {"cursor": cursor or "0"})
+                found += page
+        return found
+
     async def find(self, op: Op) -> tuple[Partition, Any] | None:
         """Ask every partition, since a run's id does not tell which conversation it is in."""
         replies = await asyncio.gather(*(partition.call(op) for partition in self.partitions), return_exceptions=True)

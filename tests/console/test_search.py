@@ -79,6 +79,8 @@ def test_a_search_finds_what_it_should(ids, search, query, expected):
 def test_what_is_shown_masked_cannot_be_searched_for(ids, search, stack):
     def redact(**settings):
         stack.call(change_config(stack.store, lambda old: replace(old, redaction=Redaction(**settings)), "a test"))
+        while ("138" in search(q="r1")[0]["goal"]) == bool(settings):  # until the gateway has heard
+            time.sleep(0.05)
 
     assert len(search(q="13800138")) == 6
     redact(phones=True, words=("refund",))

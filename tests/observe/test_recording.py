@@ -1,5 +1,6 @@
 """Recording and retention on a PostgreSQL of their own, since they reach over every tenant."""
 
+import os
 import time
 
 import pytest
@@ -30,14 +31,19 @@ async def store(tmp_path):
         await store.close()
 
 
-async def entry(id, days_ago=0):
+async def entry(id, days_ago=0, blobs=None):
     now = time.strftime("%Y-%m-%dT%H:%MZ", time.gmtime(time.time() - days_ago * DAY))
     harness = Harness(Agent("a", model=ScriptedModel(call("no\0such"), "Done.")), now=now)
-    run = await harness.run("go", id=id)
+    run = await harness.run(large(id) if blobs else "go", id=id)
     journal, state = harness.journal(run), harness.state(run)
-    stored = {"journal": codec.encode_lines(journal).encode(), "request": "", "conversation": None, "turn": None}
+    lines = await codec.spill(blobs, "default", codec.encode_lines(journal))
+    stored = {"journal": lines.encode(), "request": "", "conversation": None, "turn": None}
     row = run_row(state, report(state), agent_version="1", **stored)
     return Entry(state, "1", row, audit_row(journal, state, "1", None), counts(journal, state, report(state), None))
+
+
+def large(word):
+    return f"{word} " * 100_000
 
 
 async def held(store, table):
@@ -62,3 +68,18 @@ async def test_payloads_may_go_before_the_audit_does(store):
     assert await held(store, "runs") == await held(store, "audited_runs") == ["day1", "day179"]
     await expire(store, Monitoring(keep_runs_days=30))
     assert (await held(store, "runs"), await held(store, "audited_runs")) == (["day1"], ["day1", "day179"])
+
+
+async def test_an_old_blob_goes_once_nothing_refers_to_it(store, tmp_path):
+    runs = [await entry("gone", 190, store.blobs), await entry("kept", 179, store.blobs)]
+    await Recorder(store.archive).record(runs)
+    names = {word: await store.blobs.put("default", large(word)) for word in ("gone", "kept", "live", "again")}
+    turn = await codec.spill(store.blobs, "default", codec.encode({"text": large("live")}))
+    await store.everywhere({"op": "turns", "conversation": "default:c", "most": 1, "last": None, "seed": 1})
+    await store.everywhere({"op": "warm_turns", "conversation": "default:c", "turns": [[0, turn]]})
+    for file in tmp_path.rglob("v1/default/*/*.json"):
+        os.utime(file, (time.time() - 200 * DAY,) * 2)
+    names |= {word: await store.blobs.put("default", large(word)) for word in ("again", "new")}
+    await expire(store, Monitoring())
+    left = {file.stem for file in tmp_path.rglob("v1/default/*/*.json")}
+    assert {word for word, name in names.items() if name not in left} == {"gone"}

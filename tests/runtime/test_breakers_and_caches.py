@@ -7,6 +7,8 @@ import pytest
 from helpers import until
 from puppet import call, error_codes, results, script, turn
 
+from heptad import Memories
+
 TRUST_S = 1.1  # a replica believes for a second that a breaker is closed
 
 
@@ -112,6 +114,19 @@ def test_a_result_that_is_good_for_hours_is_fetched_once_by_each_replica_until_i
     configure(tools=[{"agent": "clerk", "tool": "catalogue", "set": {"hours_ttl_s": 0.0001}}])
     case.run(call("catalogue"))
     assert len(case.lines()) == fetched + 1
+
+
+def test_an_erasure_takes_that_user_s_cached_results(case):
+    gone, kept = f"{case.name}-gone", f"{case.name}-kept"
+    assert [price(case.run(call("price"), user=user)) for user in (gone, kept)] == [1, 2]
+    for _ in range(5):  # until each replica that is used has it
+        case.run(call("catalogue"), user=gone)
+    Memories().erase_sync(gone)
+    assert price(case.run(call("price"), user=kept)) == 2
+    before = len(case.lines())
+    for tool in ("price", "catalogue"):
+        case.run(call(tool), user=gone)
+    assert len(case.lines()) == before + 2
 
 
 def price(run):

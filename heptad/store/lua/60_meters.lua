@@ -60,7 +60,10 @@ function ops.invalidate(op)
   return true
 end
 
-function ops.generation(op) return tonumber(call('GET', meter('generation:' .. op.name))) or 0 end
+local function generation(name) return tonumber(call('GET', meter('generation:' .. name))) or 0 end
+
+-- The tool's, and the tenant's, which counts its erasures.
+function ops.generations(op) return { generation(op.name), generation(op.tenant) } end
 
 -- Returns the entry and its age; or else whether the caller is the one to fetch it.
 function ops.cached(op)
@@ -73,7 +76,7 @@ end
 
 function ops.fill_cache(op)
   call('DEL', cache(op.key .. ':fetcher'))
-  if not op.entry then return false end
+  if not op.entry or generation(op.tenant) ~= op.erasures then return false end
   call('HSET', cache(op.key), 'entry', op.entry, 'at', int(now))
   return call('PEXPIRE', cache(op.key), op.ttl_ms)
 end

@@ -51,3 +51,30 @@ function ops.erase_conversation(op)
   if active then call('HSET', key, 'active', active, 'turns', 0, 'unarchived', 1 + call('LLEN', line(op.conversation))) end
   return true
 end
+
+local function scan(op, pattern) return unpack(call('SCAN', op.cursor, 'MATCH', pattern, 'COUNT', 500)) end
+
+function ops.erase_cached(op)
+  local cursor, keys = scan(op, cache(op.owner .. ':*'))
+  for _, key in ipairs(keys) do call('DEL', key) end
+  return { cursor, {} }
+end
+
+-- All that is held for a tenant and has one of these marks: journals, mail, outcomes, turns and cached results.
+function ops.texts_with(op)
+  local cursor, keys = scan(op, prefix .. '*:' .. op.tenant .. ':*')
+  local found = {}
+  for _, key in ipairs(keys) do
+    local kind = call('TYPE', key).ok
+    local texts = kind == 'string' and { call('GET', key) }
+      or kind == 'list' and call('LRANGE', key, 0, -1)
+      or kind == 'hash' and call('HVALS', key)
+      or {}
+    for _, text in ipairs(texts) do
+      for _, mark in ipairs(op.marks) do
+        if string.find(text, mark, 1, true) then found[#found + 1] = text end
+      end
+    end
+  end
+  return { cursor, found }
+end

@@ -1,4 +1,4 @@
-"""The one expression language: CEL, which has no side effects and a budget of 10,000 iterations."""
+"""The one expression language: CEL, which has no side effects and a budget of about 100 ms."""
 
 import math
 import re
@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from cel_expr_python import cel
 
+from heptad.core.condition_cost import BUDGET, cost_of
 from heptad.core.values import Json, as_text
 from heptad.errors import DefinitionError
 
@@ -23,6 +24,7 @@ _INDEX = re.compile(r"""(?<=\w)\[(['"])(\w+)\1\]""")
 _PATH = re.compile(r"(?<![\w.])[A-Za-z_]\w*+(?:\.\w++(?!\())*")  # a name before a bracket is a method, not a field
 _LOOP = re.compile(r"\b(?:all|exists|exists_one|existsOne|map|filter)[\s(]+(\w+)")
 _SIMPLE_MATCH = re.compile(r"""\.matches\(r?(['"])(?:[^'"{\\]|\\[\\dswDSW.](?![pP])){0,100}\1\)""")  # quick to compile
+_MAY_MULTIPLY = re.compile(r"\b(?:all|exists|exists_one|existsOne|map|filter|matches)\b")
 MAX_GROWTH = 100
 _NUL = "\U0010fffe"  # no character, so it can stand in for one
 _PLACEHOLDER = re.compile(rf"""\$\{{((?:[^{{}}'"]|{_QUOTED}|\{{(?:[^{{}}'"]|{_QUOTED})*+\}})++)\}}""")
@@ -54,8 +56,8 @@ def holds(source: str, facts: Json) -> bool | None:
     """None when it cannot be told, as with a missing field. Each caller then takes its own safe side."""
     expression = compiled(source, tuple(facts))
     try:
-        verdict = expression.eval(data=_without_nul(source, facts)).value()
-    except (RuntimeError, OverflowError, UnicodeError):
+        verdict = expression.eval(data=_data_for(source, facts)).value()
+    except (RuntimeError, OverflowError, ValueError):
         return None
     return verdict if isinstance(verdict, bool) else None
 
@@ -63,7 +65,7 @@ def holds(source: str, facts: Json) -> bool | None:
 def value_of(source: str, facts: Json) -> Any:
     """Raises ValueError when the expression has no value, or none that JSON can hold."""
     try:
-        data = _without_nul(source, facts)
+        data = _data_for(source, facts)
         result = _program(source, tuple(facts)).eval(data=data)
         if result.type() == cel.Type.ERROR:
             raise ValueError(str(result.value()).partition(": ")[2])
@@ -73,10 +75,20 @@ def value_of(source: str, facts: Json) -> Any:
         raise ValueError(f"{source} has no value: {error}") from None
 
 
-def _without_nul(source: str, facts: Json) -> Json:
-    """The library ends a text at its first NUL, so "mine\\0theirs" would pass for "mine"."""
+def _data_for(source: str, facts: Json) -> Json:
+    """Raises ValueError if the expression could take too long on them."""
     named = {name: value for name, value in facts.items() if name in source}
-    return _replaced(named, "\0", _NUL) if b"\\u0000" in msgspec.json.encode(named) else facts
+    data = msgspec.json.encode(named)
+    surely_cheap = len(source) * len(data) < BUDGET // 100 and not _MAY_MULTIPLY.search(source)
+    if not surely_cheap and cost_of(_serialized(source, tuple(facts)), named) > BUDGET:
+        raise ValueError("it could take over 100 ms on values of this size. Loop over less, or have a tool work it out")
+    # The library ends a text at its first NUL, so "mine\0theirs" would pass for "mine".
+    return _replaced(named, "\0", _NUL) if b"\\u0000" in data else facts
+
+
+@lru_cache(maxsize=4096)
+def _serialized(source: str, names: tuple[str, ...]) -> bytes:
+    return bytes(_program(source, names).serialize())
 
 
 def _replaced(value: Any, old: str, new: str) -> Any:

@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from heptad.core.definition import Count, Positive
 from heptad.core.values import Json, Record
-from heptad.errors import BadRequest
+from heptad.errors import BadRequest, DefinitionError
 
 FIRST_TENANT = "default"
 EVERY_TENANT = "*"
@@ -34,17 +34,26 @@ class Quota(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 class InputGuard(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: str
-    pattern: str  # a regular expression
+    pattern: str  # for RE2, whose time is linear in the text
     then: Literal["refuse", "strip"] = "refuse"
     tenant: Tenants = EVERY_TENANT
     agent: str = "*"
 
-    def __post_init__(self) -> None:
+    def finds(self, text: str) -> bool:
+        return bool(self._apply("match_substring_regex", text))
+
+    def stripped(self, text: str) -> str:
+        return str(self._apply("replace_substring_regex", text, replacement=""))
+
+    def _apply(self, function: str, text: str, **options: str) -> object:
+        from pyarrow import ArrowInvalid, compute  # it has RE2, and is slow to import
+
         try:
-            if re.search(self.pattern, ""):
-                raise ValueError(f"The pattern of guard {self.name} matches empty text, and so any input")
-        except (re.error, OverflowError, RecursionError) as error:
-            raise ValueError(f"The pattern of guard {self.name} is not a regular expression: {error}") from None
+            return getattr(compute, function)(text, pattern=self.pattern, **options).as_py()
+        except ArrowInvalid as error:
+            raise DefinitionError(
+                f"Mend the pattern of guard {self.name}: {error}. It is for RE2, with no look-around or back-reference"
+            ) from None
 
     def covers(self, tenant: str, agent: str) -> bool:
         return self.tenant in (EVERY_TENANT, tenant) and fnmatchcase(agent, self.agent)
@@ -78,10 +87,10 @@ def screened(text: str, guards: list[InputGuard]) -> str:
     """Stripping may join what is left into a new match, or leave nothing. Such an input is refused."""
     for guard in guards:
         if guard.then == "strip":
-            text, stripped = re.subn(guard.pattern, "", text)
-            if stripped and not text.strip():
+            whole, text = text, guard.stripped(text)
+            if text != whole and not text.strip():
                 raise BadRequest(f"Nothing is left of the input after the guard {guard.name}. Reword it.")
     for guard in guards:
-        if re.search(guard.pattern, text):
+        if guard.finds(text):
             raise BadRequest(f"The input is refused by the guard {guard.name}. Reword it.")
     return text

@@ -70,6 +70,10 @@ def vet_policies(config: Config) -> None:
             vet(handler.when, _FACTS)
         if any(earlier.name == handler.name for earlier in config.handlers[:index]):
             raise DefinitionError(f"two handlers are named {handler.name} - at `$.handlers[{index}].name`")
+    for index, guard in enumerate(config.guards):
+        with _at(f"guards[{index}].pattern"):
+            if guard.finds(""):
+                raise DefinitionError(f"the pattern of guard {guard.name} matches empty text, and so any input")
     for index, webhook in enumerate(config.webhooks):
         with _at(f"webhooks[{index}].url"):
             if not urlsplit(webhook.url).hostname:

@@ -108,7 +108,7 @@ def retrain(
     embeddings: Annotated[bool, typer.Option("--embeddings", help="As for `heptad train`.")] = False,
     tenant: Tenant = "default",
 ) -> None:
-    """For a schedule: train both kinds from the archive, and promote each if it is better."""
+    """For a schedule: train both kinds from the archive, and promote each if it is better, unless after a rollback."""
     from heptad.llm.embeddings import DEFAULT_EMBEDDINGS
     from heptad.models.splitting import TooLittleData
     from heptad.runtime import learned_models
@@ -119,6 +119,11 @@ def retrain(
             try:
                 options = {"embeddings": DEFAULT_EMBEDDINGS} if embeddings else {}
                 version = train_from_archive(session, kind, selection, options)
+                if session.call(learned_models.was_rolled_back(session.store, tenant, kind, agent or "*")):
+                    raise Conflict(
+                        f"The last promotion was rolled back, so the next is a person's. See `heptad models report "
+                        f"{kind} {version}`, then `heptad models promote`."
+                    )
                 model = session.call(learned_models.promote(session.store, tenant, kind, version, author()))
                 print(plain(f"{kind}: version {version} is in service. {model.summary}"), flush=True)
             except (TooLittleData, Conflict) as why:

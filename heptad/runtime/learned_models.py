@@ -99,6 +99,17 @@ async def roll_back(store: Store, tenant: str, kind: Kind, agent: str, author: s
     return version_in_service(config.models, kind, tenant, agent)
 
 
+async def was_rolled_back(store: Store, tenant: str, kind: Kind, agent: str) -> bool:
+    """Whether the last change to what serves this agent was a rollback."""
+    depth = None
+    for (data,) in await store.archive.query("SELECT config FROM heptad.configs ORDER BY version DESC"):
+        own, _ = _split(msgspec.json.decode(data, type=Config).models, tenant, kind, agent)
+        later, depth = depth, len(own.replaced) + 1 if own else 0
+        if later not in (None, depth):
+            return depth > (later or 0)
+    return False
+
+
 async def _servable(store: Store, tenant: str, kind: Kind, version: int) -> bytes:
     data = await model_file(store, tenant, kind, version)
     await asyncio.to_thread(check_model, kind, data, title(kind, version))

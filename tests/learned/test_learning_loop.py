@@ -14,7 +14,7 @@ from heptad.models.archived import Selection, archived_decisions, archived_runs
 from heptad.models.evaluation import Trained
 from heptad.models.kinds import TrainingOptions, train
 from heptad.models.registry import add_version, evaluation_of, model_file
-from heptad.runtime.learned_models import list_versions, promote, roll_back
+from heptad.runtime.learned_models import list_versions, promote, roll_back, was_rolled_back
 from heptad.testing import call
 
 AGENT = "office"
@@ -54,7 +54,7 @@ def in_service(stack):
     return {each.kind: each.version for each in stack.call(list_versions(stack.store, "default")) if each.in_service}
 
 
-@pytest.mark.timeout(400)  # three Ray jobs, on a machine that may be busy
+@pytest.mark.timeout(400)  # five Ray jobs, on a machine that may be busy
 def test_models_are_trained_promoted_used_and_rolled_back_with_no_restart(stack, office):
     ids = iter(["lost-0", "lost-1", "lost-2"])  # none is exempt
 
@@ -82,6 +82,8 @@ def test_models_are_trained_promoted_used_and_rolled_back_with_no_restart(stack,
     assert "No router model is in service" in heptad("models", "rollback", "router", "--agent", AGENT).stdout
     assert stack.call(roll_back(stack.store, "default", "termination", AGENT, "a test")) is None
     assert behaviour() == (False, "completed")
+    assert heptad("models", "retrain", "--agent", AGENT).stdout.count("was rolled back") == 2
+    assert in_service(stack) == {}
 
 
 def test_only_a_sound_and_better_version_replaces_the_one_in_service(stack, office):
@@ -114,7 +116,12 @@ def test_only_a_sound_and_better_version_replaces_the_one_in_service(stack, offi
     assert serving() == [better]
     assert stack.call(model_file(store, "acme", "termination", better)) == good.model
     assert stack.call(evaluation_of(store, "acme", "termination", better)) == good.evaluation
-    assert [stack.call(roll_back(store, "acme", "termination", "*", "a test")) for _ in range(2)] == [1, None]
+    place = (store, "acme", "termination", "*")
+    assert not stack.call(was_rolled_back(*place))
+    assert (stack.call(roll_back(*place, "a test")), stack.call(was_rolled_back(*place))) == (1, True)
+    stack.call(promote(store, "acme", "termination", better, "a test"))
+    assert not stack.call(was_rolled_back(*place))
+    assert [stack.call(roll_back(*place, "a test")) for _ in range(2)] == [1, None]
     with pytest.raises(Conflict, match="nothing to roll back"):
         stack.call(roll_back(store, "acme", "termination", "*", "a test"))
 

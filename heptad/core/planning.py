@@ -8,12 +8,14 @@ from typing import Any
 import msgspec
 
 from heptad.core import events as e
-from heptad.core import verify
+from heptad.core import routing, verify
 from heptad.core.conditions import expressions_in, holds, render, vet, vet_growth
+from heptad.core.decisions import memory
 from heptad.core.decisions.goal import choose_playbook, inputs_of
 from heptad.core.decisions.tools import refused
 from heptad.core.people import in_question
 from heptad.core.plans import Fallback, PlanStep, Playbook, check_steps
+from heptad.core.routing_tools import matching
 from heptad.core.rules import RESERVE, Rules
 from heptad.core.state import RunState, Step
 from heptad.core.stops import stop
@@ -22,6 +24,7 @@ from heptad.errors import DefinitionError
 
 MODEL_MAY_NAME = ("goal", "steps", "today")  # the context stays hidden from it
 MAX_PLANS = 2
+_SHOWN_PER_STEP = 3
 _HAS_DIGIT = re.compile(r"\d")
 
 
@@ -35,7 +38,7 @@ def follow(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
         if playbook := choose_playbook(state, rules):
             yield from adopt(state, rules, e.PlanMade(now, playbook.steps, "the request fits it", playbook.name))
         elif rules.definition.planning == "planned":
-            yield e.Asked(now, purpose="plan")
+            yield from _ask_for_plan(state, rules, now)
         return
     if (reserving := _reservation(state)) and not reserving.succeeded:
         if reserving.phase == "settled":
@@ -46,7 +49,7 @@ def follow(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
         return
     unfinished = any(each.id not in pursuit.step_results() for each in pursuit.plans[-1].steps)
     if (failed or (unfinished and pursuit.doubted)) and _may_replan(state, rules, failed):
-        yield e.Asked(now, purpose="plan")
+        yield from _ask_for_plan(state, rules, now)
     elif failed:
         yield _give_up(failed, now)
     elif not unfinished and (playbook := _playbook(state, rules)) and playbook.answer:
@@ -58,6 +61,27 @@ def follow(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
             yield from verify.draft(
                 state, rules, answer if rules.definition.output_schema else as_text(answer), "plan", now
             )
+
+
+def _ask_for_plan(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
+    """Memory and the router are consulted first, as before any turn."""
+    for adviser in (memory, routing):
+        if adviser.applies(rules):
+            yield from adviser.seek(state, rules, now)
+    if not state.pending:
+        yield e.Asked(now, purpose="plan")
+
+
+def tools_for_plan(state: RunState, rules: Rules) -> tuple[list[str], int]:
+    """Those to show, and how many more there are. A planner cannot search, so the best matches are shown too."""
+    allowed = [name for name in rules.offered if may_plan(rules, name)]
+    routed = [rules.contracts[name] for name in allowed if name in rules.routes]
+    most = max(rules.definition.routing.above or 0, _SHOWN_PER_STEP * rules.limits.max_plan_steps)
+    if len(routed) <= most:
+        return allowed, 0
+    chosen = {*routing.kept(state), *matching(state.request.input, routed)[:most]}
+    shown = [name for name in allowed if name in chosen or name not in rules.routes]
+    return shown, len(allowed) - len(shown)
 
 
 def adopt(state: RunState, rules: Rules, plan: e.PlanMade) -> Iterator[e.Event]:

@@ -44,10 +44,10 @@ def on_offer(state: RunState, rules: Rules) -> list[str]:
     fixed, routed = choice_of(rules, role_state(state, rules))
     if not routed:
         return fixed
-    kept = _kept(state)
+    names = kept(state)
     if any(advice.error for advice in state.advice.get("router", ())):
-        kept += matching(state.request.input, list(routed.values()))[: rules.definition.routing.offer]
-    return [*fixed, FIND, *[name for name in dict.fromkeys(kept) if name in routed][-_MOST_SHOWN:]]
+        names += matching(state.request.input, list(routed.values()))[: rules.definition.routing.offer]
+    return [*fixed, FIND, *[name for name in dict.fromkeys(names) if name in routed][-_MOST_SHOWN:]]
 
 
 def search(state: RunState, rules: Rules, step: Step) -> Json:
@@ -60,23 +60,23 @@ def search(state: RunState, rules: Rules, step: Step) -> Json:
 def carry(state: RunState) -> Json:
     """What was on offer stays on offer in the conversation's next turn."""
     routed = "router" in state.advice or _carried(state) or any(step.via == FIND for step in state.steps.values())
-    return {"offered": list(dict.fromkeys(_kept(state)))[-_MOST_CARRIED:]} if routed else {}
+    return {"offered": list(dict.fromkeys(kept(state)))[-_MOST_CARRIED:]} if routed else {}
 
 
 def _carried(state: RunState) -> list[str]:
     return list(state.began.notes.get("router", {}).get("offered", ())) if state.began else []
 
 
-def _kept(state: RunState) -> list[str]:
-    kept = _carried(state)
+def kept(state: RunState) -> list[str]:
+    names = _carried(state)
     for advice in state.advice.get("router", ()):
-        kept += advice.value or ()
+        names += advice.value or ()
     for step in state.steps.values():
         if step.outcome and step.succeeded and step.via == FIND and isinstance(step.outcome.value, dict):
-            kept += step.outcome.value.get("now_offered", ())
+            names += step.outcome.value.get("now_offered", ())
         elif step.is_action and step.error_code != "unknown_tool":
-            kept.append(step.plan.tool)
-    return kept
+            names.append(step.plan.tool)
+    return names
 
 
 def applies(rules: Rules) -> bool:

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from learned_data import TOOLS, toolset
 
-from heptad import Agent, Role, RoleState, Routing, Transition, ask_user, tool
+from heptad import Agent, Memory, Role, RoleState, Routing, Transition, ask_user, tool
 from heptad.core.config import Config
 from heptad.core.learned_policy import ModelInService
 from heptad.core.routing_tools import routes
@@ -144,3 +144,17 @@ def test_few_tools_are_offered_whole_and_so_are_any_to_a_model_whose_tools_may_n
     definition = harness("x").agent.definition
     frozen = (msgspec.structs.replace(definition.models[0], append_only=True),)
     assert routes(definition) and not routes(msgspec.structs.replace(definition, models=frozen))
+
+
+def test_a_planner_sees_what_was_recalled_and_only_the_likely_tools():
+    steps = [{"id": "a", "tool": "print_budget", "args": {"id": 1}}]
+    model = ScriptedModel(call("submit_plan", steps=steps), "Done.")
+    agent = Agent("office", model=model, tools=[OFFICE], planning="planned", memory=Memory())
+    recalled = {"items": [{"source": "memory", "text": "user prefers paper"}], "found_in": "long"}
+    with Harness(agent, services={"router": lambda _: ["print_budget"], "memory": lambda _: recalled}) as h:
+        assert h.run_sync("Cancel booking 1").output == "Done."
+    asked = h.prompts[0].messages[-1]["content"]
+    listed = {name for name in TOOLS if f'"{name}"' in asked}
+    assert {"print_budget", "cancel_booking"} <= listed and len(listed) <= 22
+    assert "user prefers paper" in asked and f"There are {len(TOOLS) - len(listed)} more" in asked
+    assert h.calls == [("print_budget", {"id": 1})]

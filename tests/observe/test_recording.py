@@ -75,8 +75,7 @@ async def test_an_old_blob_goes_once_nothing_refers_to_it(store, tmp_path):
     await Recorder(store.archive).record(runs)
     names = {word: await store.blobs.put("default", large(word)) for word in ("gone", "kept", "live", "again")}
     turn = await codec.spill(store.blobs, "default", codec.encode({"text": large("live")}))
-    await store.everywhere({"op": "turns", "conversation": "default:c", "most": 1, "last": None, "seed": 1})
-    await store.everywhere({"op": "warm_turns", "conversation": "default:c", "turns": [[0, turn]]})
+    await store.partitions[0].redis.hset(f"{store.partitions[0].prefix}conversation:default:c", "0", turn)
     for file in tmp_path.rglob("v1/default/*/*.json"):
         os.utime(file, (time.time() - 200 * DAY,) * 2)
     names |= {word: await store.blobs.put("default", large(word)) for word in ("again", "new")}

@@ -101,6 +101,7 @@ class Admitted(Event, frozen=True, kw_only=True):
     parent: Parent | None = None
     origin: Origin | None = None
     guarded: tuple[str, ...] = ()  # tools that need a person's approval, lest they repeat an earlier write
+    traceparent: str | None = None  # the caller's span, in the W3C's form
 
 
 class Began(Event, frozen=True):

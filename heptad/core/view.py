@@ -17,7 +17,7 @@ _NO_CHECKS = Checks()
 _RECORDS = {"reply", "outcome", "error", "stop"}
 _NAMES = {  # Heptad's own words, and ids that callers send back
     *("type", "id", "tenant", "app", "agent", "definition", "user", "conversation", "parent", "origin", "reviews"),
-    *("tool", "effect", "kind", "code", "purpose", "decision", "finish", "blob"),
+    *("tool", "effect", "kind", "code", "purpose", "decision", "finish", "blob", "traceparent"),
 }
 
 

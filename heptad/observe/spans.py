@@ -11,7 +11,8 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
+from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags, get_current_span
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from opentelemetry.util.re import parse_env_headers
 
 from heptad.core import events as e
@@ -62,7 +63,8 @@ def spans(journal: Sequence[Any], state: RunState, definition: Definition) -> It
     }
     above = context(request.parent.run, request.parent.call) if request.parent else None
     takeovers = [Event("resumed", timestamp=10**6 * each.at) for each in journal if type(each) is e.Resumed]
-    yield _span(f"invoke_agent {request.agent}", "instance", root, above, request.at, state.ended_at, about, takeovers)
+    name, links = f"invoke_agent {request.agent}", _links(request.traceparent)
+    yield _span(name, "instance", root, above, request.at, state.ended_at, about, takeovers, links)
     if state.began and not request.origin:
         yield _span("queue", "gateway", context(request.id, 1), root, request.at, state.began.at, {})
     for event in journal[own_from:]:
@@ -70,6 +72,14 @@ def spans(journal: Sequence[Any], state: RunState, definition: Definition) -> It
             row = journal[event.call]
             name, actor, about = _describe(row, event, state, definition)
             yield _span(name, actor, context(request.id, event.call), root, max(row.at, request.at), event.at, about)
+
+
+def _links(traceparent: str | None) -> list[Link]:
+    """A link and not a parent: a run may outlive its request by days, and the audit knows its trace by its id."""
+    if not traceparent:
+        return []
+    caller = get_current_span(TraceContextTextMapPropagator().extract({"traceparent": traceparent})).get_span_context()
+    return [Link(caller)] if caller.is_valid else []
 
 
 def _describe(row: e.Row, end: Any, state: RunState, definition: Definition) -> tuple[str, str, Json]:
@@ -103,6 +113,7 @@ def _span(
     end_ms: int,
     about: Json,
     events: Sequence[Event] = (),
+    links: Sequence[Link] = (),
 ) -> ReadableSpan:
     return ReadableSpan(
         name,
@@ -111,6 +122,7 @@ def _span(
         _RESOURCES[actor],
         {key: value for key, value in about.items() if value is not None},
         events,
+        links,
         kind=SpanKind.CLIENT if about.get("gen_ai.operation.name") == "chat" else SpanKind.INTERNAL,
         status=Status(StatusCode.ERROR if about.get("error.type") else StatusCode.UNSET),
         start_time=10**6 * start_ms,

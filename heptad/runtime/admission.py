@@ -64,6 +64,7 @@ def admitted(
         priority=request.priority,
         stream=request.stream,
         fresh=request.fresh,
+        traceparent=request.traceparent,
     )
 
 

@@ -53,6 +53,7 @@ def forked(
         agent=target.agent,
         definition=definition_id(definition),
         parent=None,
+        traceparent=None,
         origin=e.Origin(original.id, position, fold(journal[:position]).usage),
         guarded=guarded,
     )

@@ -50,6 +50,9 @@ class ChatMessage(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     content: Annotated[str, Meta(min_length=1)]
 
 
+TRACEPARENT = r"^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}\Z"
+
+
 class RunRequest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     agent: str
     input: Annotated[str, Meta(pattern=r"\S")] | Goal
@@ -66,6 +69,7 @@ class RunRequest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     fresh: bool = False
     wait: bool = False
     stream: bool = False
+    traceparent: Annotated[str, Meta(pattern=TRACEPARENT)] | None = None  # or else the header of that name
 
     def __post_init__(self) -> None:
         if self.history and self.conversation:

@@ -22,6 +22,7 @@ from heptad.gateway.chat_format import (
     run_request,
 )
 from heptad.gateway.feed import EVENT_STREAM, Feed
+from heptad.gateway.routes.runs import traced
 from heptad.gateway.routing import Call, Route, error_body
 from heptad.runtime.admission import new_id
 from heptad.runtime.operations import reply_events
@@ -44,7 +45,7 @@ async def complete_chat(call: Call, chat: ChatRequest) -> Completion | Feed:
     """
     runs, target = call.served.runs, call.served.target(chat.model)
     streams = bool(chat.stream) and not _checks_answers(await call.store.definition(target.definition))
-    request = run_request(chat, call.header(b"idempotency-key"), streams)
+    request = traced(call, run_request(chat, call.header(b"idempotency-key"), streams))
     if chat.stream:
         message = request.id or new_id()
         run, _ = await runs.admission.admit(call.tenant, target, request, message)

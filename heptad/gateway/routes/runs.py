@@ -17,7 +17,7 @@ from heptad.gateway.routing import Call, PageSize, Query, Route
 from heptad.runtime import forks
 from heptad.runtime.feedback import Feedback, Report
 from heptad.runtime.operations import Items
-from heptad.runtime.requests import CancelRequest, ForkRequest, Label, RunRequest
+from heptad.runtime.requests import TRACEPARENT, CancelRequest, ForkRequest, Label, RunRequest
 
 _EVENT_ID = re.compile(r"([0-9]{1,9})(?:\.([0-9]{1,9}))?")
 
@@ -50,7 +50,15 @@ async def submit_run(call: Call, request: RunRequest) -> RunView:
     """
     if request.tenant:
         check_own(call.caller, request.tenant)
-    return await call.served.runs.submit(call.caller.tenant, call.served.target(request.agent), request)
+    return await call.served.runs.submit(call.caller.tenant, call.served.target(request.agent), traced(call, request))
+
+
+def traced(call: Call, request: RunRequest) -> RunRequest:
+    """A header that is malformed is ignored, as the W3C asks. A later version may be longer."""
+    header = call.header(b"traceparent")
+    if header and not request.traceparent and re.match(TRACEPARENT, known := header[:55]):
+        return msgspec.structs.replace(request, traceparent=known)
+    return request
 
 
 async def list_runs(call: Call, query: RunsQuery) -> Items[RunView]:

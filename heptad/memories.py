@@ -162,10 +162,9 @@ class Memories:
         via, way = await self._way()
         if isinstance(way, LocalOperations):
             return await via.call_async(work(way.runs, way.tenant, request))
-        if method == "POST":
-            repeatable = work not in _JOBS  # each try would start another
-            return await via.call_async(way.call(method, path, reply, request, repeatable=repeatable))
-        return await via.call_async(way.call(method, path, reply, **msgspec.to_builtins(request or {})))
+        body, query = (request, {}) if method == "POST" else (None, msgspec.to_builtins(request or {}))
+        repeatable = work not in _JOBS  # each try would start another
+        return await via.call_async(way.call(method, path, reply, body, repeatable=repeatable, **query))
 
 
 def _files_under(paths: Iterable[Path]) -> dict[str, Path]:

@@ -176,6 +176,18 @@ def test_an_inefficient_agent_is_frozen_until_a_person_lets_it_go_on(stack, mode
     review.decide_sync("approve")
     until(lambda: not frozen())
 
+    archived(stack, agent.get_sync(review.run))
+    for _ in range(2):  # the runs before the freeze count no more
+        archived(stack, agent.run_sync("broken"))
+    archived(stack, agent.run_sync("look", task="loadtest"))  # by now those two have been followed up
+    assert not frozen()
+    agent.run_sync("broken")
+    assert eventually(frozen) == ["fumbler"]
+    [again] = eventually(agent.reviews_sync)
+    assert again.id != review.id
+    again.decide_sync("approve")
+    eventually(lambda: not frozen())
+
 
 def test_a_job_runs_on_ray_and_its_failure_is_told(stack):
     with pytest.raises(Exception, match="no attribute 'nothing'"):

@@ -2,8 +2,10 @@
 
 import os
 import time
+from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from heptad import Agent, stack
 from heptad.core.monitoring import Monitoring
@@ -12,6 +14,7 @@ from heptad.observe.audit import audit_row
 from heptad.observe.counting import counts
 from heptad.observe.retention import expire
 from heptad.observe.tallies import sums
+from heptad.runtime import archiver
 from heptad.settings import Settings
 from heptad.store import codec
 from heptad.store.recording import Entry, Recorder
@@ -82,3 +85,26 @@ async def test_an_old_blob_goes_once_nothing_refers_to_it(store, tmp_path):
     await expire(store, Monitoring())
     left = {file.stem for file in tmp_path.rglob("v1/default/*/*.json")}
     assert {word for word, name in names.items() if name not in left} == {"gone"}
+
+
+async def test_a_follow_up_that_fails_holds_back_no_other_run(store, monkeypatch):
+    async def follow_up(store, state, *_):
+        if state.request.id == "bad":
+            raise ValueError("It broke.")
+
+    async def answer(op):
+        sent.append(op)
+        return ended
+
+    agent, ended, sent = Agent("a", model=ScriptedModel("Done.", repeat=True)), [], []
+    harness = Harness(agent)
+    for id in ("bad", "good"):
+        journal = harness.journal(await harness.run("go", id=id))
+        journal[0] = replace(journal[0], definition=await store.add_definition(agent.definition))
+        ended.append([f"default:{id}", codec.encode_lines(journal), "", None, None])
+    monkeypatch.setattr(archiver, "needs_follow_up", lambda *_: True)
+    monkeypatch.setattr(archiver, "follow_up", follow_up)
+    await archiver.Archiver(store).copy_batch(SimpleNamespace(call=answer, post=sent.append))
+    assert {"op": "archive_later", "run": "default:bad"} in sent
+    assert [[run for run, _ in op["runs"]] for op in sent if op["op"] == "archived"] == [["default:good"]]
+    assert await held(store, "runs") == ["bad", "good"]

@@ -5,7 +5,6 @@ import gc
 import os
 import sys
 from importlib import import_module
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -32,7 +31,7 @@ class _InOrder(TyperGroup):
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # most of a short command is imports, which leave no garbage to find
+    gc.set_threshold(200_000)  # most of a short command is imports, which leave no garbage to find
     atexit.register(gc.freeze)  # nor is there any point in looking for some on the way out
     headings = {name: heading for heading, names in COMMANDS.items() for name in names}
     app = typer.Typer(
@@ -58,6 +57,8 @@ def main() -> None:
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print(f"heptad {version('heptad')}")
         raise typer.Exit
 

@@ -16,7 +16,6 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from heptad.core.values import Json
 
-BUDGET = 100_000_000
 _MOST_ITERATIONS = 10_000  # the library's own limit
 _NODE, _FUNCTION, _ITEM, _COMPARISON, _INSTRUCTION = 100, 1000, 100, 15, 1000
 _ITEMS, _VALUES = 0, 1  # beside a field's name: what a loop goes through, and what an index may give

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 from cel_expr_python import cel
 
-from heptad.core.condition_cost import BUDGET, cost_of
 from heptad.core.values import Json, as_text
 from heptad.errors import DefinitionError
 
@@ -25,6 +24,7 @@ _PATH = re.compile(r"(?<![\w.])[A-Za-z_]\w*+(?:\.\w++(?!\())*")  # a name before
 _LOOP = re.compile(r"\b(?:all|exists|exists_one|existsOne|map|filter)[\s(]+(\w+)")
 _SIMPLE_MATCH = re.compile(r"""\.matches\(r?(['"])(?:[^'"{\\]|\\[\\dswDSW.](?![pP])){0,100}\1\)""")  # quick to compile
 _MAY_MULTIPLY = re.compile(r"\b(?:all|exists|exists_one|existsOne|map|filter|matches)\b")
+_BUDGET = 100_000_000  # about as many nanoseconds
 MAX_GROWTH = 100
 _NUL = "\U0010fffe"  # no character, so it can stand in for one
 _PLACEHOLDER = re.compile(rf"""\$\{{((?:[^{{}}'"]|{_QUOTED}|\{{(?:[^{{}}'"]|{_QUOTED})*+\}})++)\}}""")
@@ -79,9 +79,11 @@ def _data_for(source: str, facts: Json) -> Json:
     """Raises ValueError if the expression could take too long on them."""
     named = {name: value for name, value in facts.items() if name in source}
     data = msgspec.json.encode(named)
-    surely_cheap = len(source) * len(data) < BUDGET // 100 and not _MAY_MULTIPLY.search(source)
-    if not surely_cheap and cost_of(_serialized(source, tuple(facts)), named) > BUDGET:
-        raise ValueError("it could take over 100 ms on values of this size. Loop over less, or have a tool work it out")
+    if len(source) * len(data) > _BUDGET // 100 or _MAY_MULTIPLY.search(source):
+        from heptad.core.condition_cost import cost_of  # protobuf is slow to import
+
+        if cost_of(_serialized(source, tuple(facts)), named) > _BUDGET:
+            raise ValueError("it could take over 100 ms on values of this size. Loop over less, or use a tool")
     # The library ends a text at its first NUL, so "mine\0theirs" would pass for "mine".
     return _replaced(named, "\0", _NUL) if b"\\u0000" in data else facts
 

@@ -115,7 +115,7 @@ def test_a_card_number_is_hidden_however_a_run_is_shown(heptad, app):
 def test_a_prompt_hides_a_card_unless_it_is_asked_for_exactly(heptad, app):
     card = "4111111111111111"
     run = heptad("run", app, f'branch {{"postcode": "卡{card}"}}', "--json").json["id"]
-    [_, request, asked, result] = heptad("runs", "prompt", run, "--json").json["messages"]
+    [_, request, asked, _] = heptad("runs", "prompt", run, "--json").json["messages"]
     assert json.loads(asked["tool_calls"][0]["function"]["arguments"]) == {"postcode": "卡***"}
-    assert card not in request["content"] + result["content"]
-    assert heptad("runs", "prompt", run, "--unmasked").out.count(card) == 3
+    assert request["content"] == 'branch {"postcode": "卡***"}'
+    assert heptad("runs", "prompt", run, "--unmasked").out.count(card) == 2

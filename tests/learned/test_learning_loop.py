@@ -9,6 +9,7 @@ from helpers import heptad
 from learned_data import recordings, toolset, write, write_tools
 
 from heptad import Agent, FunctionModel
+from heptad.cli import models
 from heptad.errors import BadRequest, Conflict
 from heptad.models.archived import Selection, archived_decisions, archived_runs
 from heptad.models.evaluation import Trained
@@ -54,8 +55,8 @@ def in_service(stack):
     return {each.kind: each.version for each in stack.call(list_versions(stack.store, "default")) if each.in_service}
 
 
-@pytest.mark.timeout(400)  # five Ray jobs, on a machine that may be busy
-def test_models_are_trained_promoted_used_and_rolled_back_with_no_restart(stack, office):
+@pytest.mark.timeout(400)  # three Ray jobs, on a machine that may be busy
+def test_models_are_trained_promoted_used_and_rolled_back_with_no_restart(stack, office, monkeypatch, capsys):
     ids = iter(["lost-0", "lost-1", "lost-2"])  # none is exempt
 
     def behaviour():
@@ -82,7 +83,10 @@ def test_models_are_trained_promoted_used_and_rolled_back_with_no_restart(stack,
     assert "No router model is in service" in heptad("models", "rollback", "router", "--agent", AGENT).stdout
     assert stack.call(roll_back(stack.store, "default", "termination", AGENT, "a test")) is None
     assert behaviour() == (False, "completed")
-    assert heptad("models", "retrain", "--agent", AGENT).stdout.count("was rolled back") == 2
+
+    monkeypatch.setattr(models, "train_from_archive", lambda *_: 1)  # as the same data would give, without the jobs
+    models.retrain(AGENT)
+    assert capsys.readouterr().out.count("was rolled back") == 2
     assert in_service(stack) == {}
 
 

@@ -60,6 +60,7 @@ class Bucket(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("content-length", str(len(body)))
         self.send_header("etag", '"1"')
+        self.send_header("last-modified", self.date_time_string())
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(body)

@@ -182,11 +182,11 @@ def test_an_inefficient_agent_is_frozen_until_a_person_lets_it_go_on(stack, mode
     archived(stack, agent.run_sync("look", task="loadtest"))  # by now those two have been followed up
     assert not frozen()
     agent.run_sync("broken")
-    assert eventually(frozen) == ["fumbler"]
-    [again] = eventually(agent.reviews_sync)
+    assert until(frozen) == ["fumbler"]
+    [again] = until(agent.reviews_sync)
     assert again.id != review.id
     again.decide_sync("approve")
-    eventually(lambda: not frozen())
+    until(lambda: not frozen())
 
 
 def test_a_job_runs_on_ray_and_its_failure_is_told(stack):

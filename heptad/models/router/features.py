@@ -1,7 +1,8 @@
 """The router's features: a shortlist of tools for a situation, with a row for each. Training and serving share it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from heptad.core.situation import Situation
 from heptad.models.arrays import Flags, Floats, Ints
 from heptad.models.router.catalogue import MATCHES, Catalogue
+from heptad.models.router.postings import flatten
 from heptad.models.router.terms import term, terms_of
 from heptad.models.router.usage import Cues
 
@@ -73,79 +75,95 @@ def read_query(situation: Situation) -> Query:
     )
 
 
-def shortlist(
+def shortlists(
     catalogue: Catalogue,
-    query: Query,
-    permitted: Flags | None = None,
+    queries: Sequence[Query],
+    permitted: Flags,
     learned: Floats | None = None,
     meanings: Floats | None = None,
     at_least: int = 0,
-) -> Shortlist:
-    """`learned` is the usage scores and counts, and `meanings` the cosines. Both are NaN for a tool not seen."""
-    size, situation = catalogue.size, query.situation
-    now, earlier = catalogue.positions(situation.calls), catalogue.positions(situation.earlier_calls)
-    words_left = query.words.difference(*(catalogue.words[tool] for tool in now)) if now else set()
-    matches = catalogue.by_field.sum([query.terms], len(MATCHES) * size).reshape(-1, size)
-    views = catalogue.by_text.sum([*query.asides, words_left, *query.sentences], size)
-    scores = np.concatenate((matches, views))
-    if permitted is not None:
-        scores *= permitted
-    shares = scores / (scores.max(axis=1, keepdims=True) + 1e-9)
+) -> list[Shortlist]:
+    """Many at once, since NumPy's cost is mostly per call. Arrays go by query, then by kind of score, then by tool.
+
+    `learned` is the usage scores and counts, and `meanings` the cosines. Both are NaN for a tool not seen.
+    """
+    now = [catalogue.positions(query.situation.calls) for query in queries]
+    earlier = [catalogue.positions(query.situation.earlier_calls) for query in queries]
+    scores = _scores(catalogue, queries, now)
+    if not permitted.all():
+        scores *= permitted[:, None]
+    shares = scores / (scores.max(axis=2, keepdims=True) + 1e-9)
     first_sentence = len(MATCHES) + len(_VIEWS)
-    by_sentence = shares[first_sentence:].max(axis=0)
-    prior = _MATCH_WEIGHTS @ shares[: len(MATCHES)] + _VIEW_WEIGHTS @ shares[len(MATCHES) : first_sentence]
+    by_sentence = shares[:, first_sentence:].max(axis=1)
+    prior = _MATCH_WEIGHTS @ shares[:, : len(MATCHES)] + _VIEW_WEIGHTS @ shares[:, len(MATCHES) : first_sentence]
     prior += _SENTENCE_WEIGHT * by_sentence
     if meanings is not None:
-        prior += _MEANING_WEIGHT * meanings[0]
-    history = _history(catalogue, now, earlier)
-    prior += _CALLED_WEIGHT * (history[0] > 0)
+        prior += _MEANING_WEIGHT * meanings[:, 0]
+    called_now, called_earlier = _counts(now, catalogue.size), _counts(earlier, catalogue.size)
+    prior += _CALLED_WEIGHT * (called_now > 0)
 
-    chosen = np.zeros(size, bool)
-    chosen[_best(prior, permitted, max(_BY_PRIOR, at_least))] = True
-    chosen[(earlier + now)[-3:]] = True
+    called = [before + since for before, since in zip(earlier, now, strict=True)]
+    chosen = _counts([each[-3:] for each in called], catalogue.size) > 0
+    _choose_best(chosen, prior, permitted, max(_BY_PRIOR, at_least))
     if learned is not None:
-        chosen[_best(np.fmax(learned[0] + learned[2] / 2, -1e9), permitted, _BY_USAGE)] = True
-    tools = (chosen if permitted is None else chosen & permitted).nonzero()[0]
+        _choose_best(chosen, np.fmax(learned[:, 0] + learned[:, 2] / 2, -1e9), permitted, _BY_USAGE)
+    chosen &= permitted
+    asker, tools = chosen.nonzero()
 
-    sentences = scores[first_sentence:, tools]
-    about = (len(query.words), len(sentences), len(situation.calls), len(earlier), len(query.asides[0]))
+    about = np.array(
+        [
+            (len(query.words), len(query.sentences), len(query.situation.calls), len(before), len(query.asides[0]))
+            for query, before in zip(queries, earlier, strict=True)
+        ]
+    )[asker]
+    last = np.array([each[-1] if each else -1 for each in called])[asker]
+    theirs = scores[asker, :, tools].T
+    sentences = theirs[first_sentence:]
     rows = np.concatenate(
         (
-            [prior[tools]],
-            matches[:, tools],
-            shares[:first_sentence, tools],
-            [by_sentence[tools], sentences.max(axis=0), sentences.argmax(axis=0) / len(sentences)],
-            history[:, tools],
+            [prior[chosen]],
+            theirs[: len(MATCHES)],
+            shares[asker, :first_sentence, tools].T,
+            [by_sentence[chosen], sentences.max(axis=0), sentences.argmax(axis=0) / about[:, 1]],
+            [called_now[chosen], tools == last, called_earlier[chosen]],
+            (catalogue.branches[:, tools] == catalogue.branches[:, last]) & (last >= 0),
             catalogue.lengths[:, tools],
-            np.array(about)[:, None].repeat(len(tools), axis=1),
-            _beside_best(learned, tools, len(_LEARNED)),
-            np.full((1, len(tools)), np.nan) if learned is None else learned[-1:, tools],
-            _beside_best(meanings, tools, 2),
+            about.T,
+            _beside_best(learned, chosen, len(_LEARNED)),
+            np.full((1, len(tools)), np.nan) if learned is None else [learned[:, -1][chosen]],
+            _beside_best(meanings, chosen, 2),
         ),
         dtype=np.float32,
-    )
-    return Shortlist(tools, rows.T)
+    ).T
+    ends = [0, *chosen.sum(axis=1).cumsum().tolist()]
+    return [Shortlist(tools[start:end], rows[start:end]) for start, end in pairwise(ends)]
 
 
-def _history(catalogue: Catalogue, now: Sequence[int], earlier: Sequence[int]) -> Floats:
-    history = np.zeros((5, catalogue.size))
-    for row, tools in ((0, now), (2, earlier)):
-        for tool in tools:
-            history[row, tool] += 1
-    for last in (*earlier, *now)[-1:]:
-        history[1, last] = 1
-        history[3:] = catalogue.branches == catalogue.branches[:, last, None]
-    return history
+def _scores(catalogue: Catalogue, queries: Sequence[Query], now: Sequence[list[int]]) -> Floats:
+    """The matches, the views and the sentences. Queries with fewer sentences than others get empty ones."""
+    sentences, texts = max(len(query.sentences) for query in queries), list[Collection[int]]()
+    for query, called in zip(queries, now, strict=True):
+        words_left = query.words.difference(*(catalogue.words[tool] for tool in called)) if called else ()
+        texts += [*query.asides, words_left, *query.sentences, *[()] * (sentences - len(query.sentences))]
+    matches = catalogue.by_field.sum([query.terms for query in queries], len(MATCHES) * catalogue.size)
+    shape = len(queries), -1, catalogue.size
+    return np.concatenate((matches.reshape(shape), catalogue.by_text.sum(texts, catalogue.size).reshape(shape)), axis=1)
 
 
-def _best(scores: Floats, permitted: Flags | None, count: int) -> Ints:
-    if permitted is not None:
-        scores = np.where(permitted, scores, -np.inf)
-    return (-scores).argpartition(min(count, len(scores)) - 1)[:count]
+def _counts(tools: Sequence[list[int]], size: int) -> Ints:
+    columns, rows = flatten(tools)
+    return np.bincount(rows * size + columns, minlength=len(tools) * size).reshape(-1, size)
 
 
-def _beside_best(scores: Floats | None, tools: Ints, count: int) -> Floats:
-    if scores is None or not len(tools):
+def _choose_best(chosen: Flags, scores: Floats, permitted: Flags, count: int) -> None:
+    best = np.where(permitted, -scores, np.inf).argpartition(min(count, scores.shape[1]) - 1)[:, :count]
+    chosen[np.arange(len(chosen))[:, None], best] = True
+
+
+def _beside_best(scores: Floats | None, chosen: Flags, count: int) -> Floats:
+    asker, tools = chosen.nonzero()
+    if scores is None:
         return np.full((2 * count, len(tools)), np.nan)
-    chosen = scores[:count, tools]
-    return np.concatenate((chosen, chosen - np.fmax.reduce(chosen, axis=1, keepdims=True)))
+    theirs = scores[asker, :count, tools]
+    best = np.fmax.reduce(np.where(chosen[:, None], scores[:, :count], np.nan), axis=2)
+    return np.concatenate((theirs, theirs - best[asker]), axis=1).T

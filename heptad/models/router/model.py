@@ -1,6 +1,7 @@
 """The router: a score from the tools' own words, plus what LightGBM has learned to add to it."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -15,12 +16,13 @@ from heptad.models.arrays import Flags, Floats, Ints
 from heptad.models.bundle import Bundle, pack, unpack
 from heptad.models.examples import Decision
 from heptad.models.router.catalogue import Catalogue, ToolText
-from heptad.models.router.features import FEATURES, Query, Shortlist, read_query, shortlist
+from heptad.models.router.features import FEATURES, Query, Shortlist, read_query, shortlists
 from heptad.models.router.postings import Postings
 from heptad.models.router.usage import Usage
 
 PRIOR_WEIGHT = 2.0
 _EMBEDDED_CHARACTERS = 600
+_TOOLS_AT_ONCE = 8000  # summed over the cases of a group, so that its arrays stay in the cache
 
 
 class Case(NamedTuple):
@@ -28,8 +30,11 @@ class Case(NamedTuple):
 
     catalogue: Catalogue
     query: Query
-    permitted: Flags | None
+    permitted: Flags
     meaning: Floats | None
+
+
+Recall = Callable[[Sequence[Case]], Floats]
 
 
 class Experience:
@@ -39,18 +44,19 @@ class Experience:
         self.names, self.usage, self.meanings = names, usage, meanings
         self._columns: WeakKeyDictionary[Catalogue, Ints] = WeakKeyDictionary()
 
-    def recall(self, case: Case) -> Floats:
-        """Rows: the usage scores, the counts, and the cosine to past requests. What is not known is NaN."""
-        if (columns := self._columns.get(case.catalogue)) is None:
+    def recall(self, cases: Sequence[Case]) -> Floats:
+        """For each of one catalogue's cases: usage scores, counts, and the cosine to past requests. Unknown is NaN."""
+        catalogue = cases[0].catalogue
+        if (columns := self._columns.get(catalogue)) is None:
             index = {name: at for at, name in enumerate(self.names)}
-            columns = self._columns[case.catalogue] = np.array([index.get(name, -1) for name in case.catalogue.names])
-        known = np.full((5, len(self.names) + 1), np.nan)
-        known[:3, :-1] = self.usage.scores(case.query.cues)
-        if self.meanings is not None and case.meaning is not None:
-            known[4, :-1] = self.meanings @ case.meaning
-        known[:, :-1] += self.usage.unused
-        known[3, :-1] = self.usage.counts
-        return known.take(columns, axis=1)
+            columns = self._columns[catalogue] = np.array([index.get(name, -1) for name in catalogue.names])
+        known = np.full((len(cases), 5, len(self.names) + 1), np.nan)
+        known[:, :3, :-1] = self.usage.scores([case.query.cues for case in cases])
+        if self.meanings is not None and cases[0].meaning is not None:
+            known[:, 4, :-1] = np.array([case.meaning for case in cases]) @ self.meanings.T
+        known[:, :, :-1] += self.usage.unused
+        known[:, 3, :-1] = self.usage.counts
+        return known.take(columns, axis=2)
 
 
 class Router:
@@ -86,8 +92,7 @@ class Router:
     def rank(self, decisions: Sequence[Decision], count: int) -> list[list[str]]:
         """The best tools for each, best first."""
         cases = self.read(decisions)
-        past = self.experience
-        lists = [self.shortlist(case, past.recall(case) if past else None, count) for case in cases]
+        lists = self.shortlists(cases, self.experience.recall if self.experience else None, count)
         return [
             [case.catalogue.names[tool] for tool in tools[:count].tolist()]
             for case, tools in zip(cases, ordered(self.trees, lists), strict=True)
@@ -95,23 +100,36 @@ class Router:
 
     def read(self, decisions: Sequence[Decision]) -> list[Case]:
         meanings = _embed(self.embeddings, [_asked(each.situation) for each in decisions]) if self.embeddings else None
-        return [
-            Case(
-                each.catalogue,
-                read_query(each.situation),
-                None if each.permitted is None else each.catalogue.flags(each.permitted),
-                None if meanings is None else meanings[at],
-            )
-            for at, each in enumerate(decisions)
-        ]
+        flags: dict[tuple[Catalogue, int], Flags] = {}  # runs in one state of a role share their collection
+        cases = []
+        for at, each in enumerate(decisions):
+            catalogue, names = each.catalogue, each.permitted
+            if (key := (catalogue, id(names))) not in flags:
+                flags[key] = np.ones(catalogue.size, bool) if names is None else catalogue.flags(names)
+            meaning = None if meanings is None else meanings[at]
+            cases.append(Case(catalogue, read_query(each.situation), flags[key], meaning))
+        return cases
 
-    def shortlist(self, case: Case, recalled: Floats | None, at_least: int = 0) -> Shortlist:
-        meanings = None
-        if self.embeddings and case.meaning is not None:
-            past = np.full(case.catalogue.size, np.nan) if recalled is None else recalled[4]
-            meanings = np.array([_meanings_of(self.embeddings, case.catalogue) @ case.meaning, past])
-        learned = None if recalled is None else recalled[:4]
-        return shortlist(case.catalogue, case.query, case.permitted, learned, meanings, at_least)
+    def shortlists(self, cases: Sequence[Case], recall: Recall | None, at_least: int = 0) -> list[Shortlist]:
+        places: defaultdict[Catalogue, list[int]] = defaultdict(list)
+        for at, case in enumerate(cases):
+            places[case.catalogue].append(at)
+        found: dict[int, Shortlist] = {}
+        for catalogue, alike in places.items():
+            step = 1 + _TOOLS_AT_ONCE // catalogue.size
+            for group in (alike[start : start + step] for start in range(0, len(alike), step)):
+                found.update(zip(group, self._together([cases[at] for at in group], recall, at_least), strict=True))
+        return [found[at] for at in range(len(cases))]
+
+    def _together(self, cases: Sequence[Case], recall: Recall | None, at_least: int) -> list[Shortlist]:
+        catalogue, recalled, meanings = cases[0].catalogue, recall(cases) if recall else None, None
+        if self.embeddings:
+            cosines = np.array([case.meaning for case in cases]) @ _meanings_of(self.embeddings, catalogue).T
+            past = np.full(cosines.shape, np.nan) if recalled is None else recalled[:, 4]
+            meanings = np.stack((cosines, past), axis=1)
+        queries, permitted = [case.query for case in cases], np.array([case.permitted for case in cases])
+        learned = None if recalled is None else recalled[:, :4]
+        return shortlists(catalogue, queries, permitted, learned, meanings, at_least)
 
 
 def _embed(model: str, texts: Sequence[str]) -> Floats:

@@ -11,7 +11,7 @@ from heptad.models.bundle import marks, unseen
 from heptad.models.evaluation import Figures, Trained
 from heptad.models.examples import Decision
 from heptad.models.router.features import FEATURES, Shortlist
-from heptad.models.router.model import PRIOR_WEIGHT, Experience, Router, ordered
+from heptad.models.router.model import PRIOR_WEIGHT, Case, Experience, Router, ordered
 from heptad.models.router.scoring import DEPTH, UNTRAINED, assess, rankings, recalls
 from heptad.models.router.usage import learn_usage
 from heptad.models.splitting import FOLDS, TooLittleData, folds_of, require
@@ -64,11 +64,16 @@ class _Lessons:
         return Experience(list(self.tools), usage, meanings)
 
     def add(self, among: Flags, experience: Experience) -> None:
-        for at in self._random.permutation(among.nonzero()[0])[:_MOST_FOR_TREES]:
-            recalled = experience.recall(self.cases[at])
-            if self._random.random() < _FORGETFUL_SHARE:
-                recalled[:, self._random.random(recalled.shape[1]) < 0.5] = np.nan
-            self.lists[at] = self.router.shortlist(self.cases[at], recalled)
+        def recall_forgetfully(cases: Sequence[Case]) -> Floats:
+            recalled = experience.recall(cases)
+            for each in recalled:
+                if self._random.random() < _FORGETFUL_SHARE:
+                    each[:, self._random.random(each.shape[1]) < 0.5] = np.nan
+            return recalled
+
+        chosen = self._random.permutation(among.nonzero()[0])[:_MOST_FOR_TREES].tolist()
+        lists = self.router.shortlists([self.cases[at] for at in chosen], recall_forgetfully)
+        self.lists.update(zip(chosen, lists, strict=True))
 
     def trees(self) -> lightgbm.Booster:
         rows = np.concatenate([each.rows for each in self.lists.values()])
@@ -101,7 +106,7 @@ def train_router(
         lessons.add(folds == fold, lessons.experience(~held & (folds != fold)))
 
     tested, experience = [decisions[at] for at in held.nonzero()[0]], lessons.experience(~held)
-    lists = [router.shortlist(lessons.cases[at], experience.recall(lessons.cases[at])) for at in held.nonzero()[0]]
+    lists = router.shortlists([lessons.cases[at] for at in held.nonzero()[0]], experience.recall)
     orders = zip(tested, ordered(lessons.trees(), lists), strict=True)
     recall = recalls((each, [each.catalogue.names[tool] for tool in tools]) for each, tools in orders)
     method = "They are a fifth of the tasks, held back; the saved model then learned from them too."

@@ -29,13 +29,18 @@ class Usage:
         self.history = history  # a softmax classifier
         self.unused = np.where(counts, 0, np.nan)
 
-    def scores(self, cues: Cues) -> Floats:
-        """Three rows: the log-probability by words, the likeness to past requests, the log-probability by history."""
-        width, scores = len(self.counts), np.empty((3, len(self.counts)))
-        scores[:2] = self.words.sum([cues.words], 2 * width).reshape(2, width) / (len(cues.words) or 1) ** 0.5
-        scores[2] = self.history.sum([cues.history], width)[0] / (len(cues.history) or 1) ** 0.5
-        scores[::2] = _log_softmax(scores[::2])
+    def scores(self, cues: Sequence[Cues]) -> Floats:
+        """For each: the log-probability by words, the likeness to past requests, the log-probability by history."""
+        width = len(self.counts)
+        words, history = zip(*cues, strict=True)
+        both = (_scaled_sums(self.words, words, 2 * width), _scaled_sums(self.history, history, width))
+        scores = np.concatenate(both, axis=1).reshape(-1, 3, width)
+        scores[:, ::2] = _log_softmax(scores[:, ::2])
         return scores
+
+
+def _scaled_sums(table: Postings, texts: Sequence[Collection[int]], width: int) -> Floats:
+    return table.sum(texts, width) / np.array([[(len(text) or 1) ** 0.5] for text in texts])
 
 
 def learn_usage(cues: Sequence[Cues], gold: Sequence[Sequence[int]], width: int) -> Usage:
@@ -89,5 +94,5 @@ def _classifier(texts: Sequence[Collection[int]], tools: Ints, width: int) -> Po
 
 
 def _log_softmax(scores: Floats) -> Floats:
-    shifted = scores - scores.max(axis=1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+    shifted = scores - scores.max(axis=-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))

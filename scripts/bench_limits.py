@@ -132,9 +132,12 @@ def overload(served: Served, arguments: argparse.Namespace) -> dict:
 
     with stub_model(arguments.bench, arguments.stub_python) as url:
         served.offer(support(url))
-        peak = served.closed_loop("support", 512, 10)["runs_per_s"]
+        print(json.dumps(at_peak := served.closed_loop("support", 512, 10)), flush=True)
+        peak = at_peak["runs_per_s"]
         before = served.archived()
+        cpu_used = served.cpu_meter()
         uvloop.run(flood(2 * peak))
+        cpu = cpu_used()
         accepted, archived = sum(count for status, count in statuses.items() if status < 300), -1
         while archived < (archived := served.archived() - before) < accepted:
             time.sleep(5)
@@ -142,6 +145,7 @@ def overload(served: Served, arguments: argparse.Namespace) -> dict:
         "peak_runs_per_s": peak,
         "offered_per_s": round(statuses.total() / samples[-1]["s"]),
         "goodput_per_s": round(samples[-1]["ended"] / samples[-1]["s"]),
+        "cpu_us_per_run": {kind: round(1e6 * used / samples[-1]["ended"]) for kind, used in cpu.most_common()},
         "statuses": statuses,
         "lost": accepted - archived,
         "unsuccessful": served.value("SELECT count(*) FROM heptad.runs WHERE status <> 'succeeded'"),
@@ -174,9 +178,9 @@ def idle(served: Served, arguments: argparse.Namespace) -> dict:
     with subprocess.Popen([sys.executable, "-m", "heptad", "serve", "heptad.demo.app", "--port", "0"]) as server:
         try:
             time.sleep(25)
-            before = served.cpu_seconds()
+            cpu_used = served.cpu_meter()
             time.sleep(30)
-            used, memory = served.cpu_seconds() - before, served.memory_bytes()
+            used, memory = cpu_used(), served.memory_bytes()
             assert server.poll() is None
         finally:
             server.terminate()

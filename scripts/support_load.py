@@ -70,6 +70,10 @@ class Connection(asyncio.Protocol):
             self.reply.set_exception(ConnectionError("the gateway hung up"))
 
 
+def by_kind(measured: Counter[tuple[str, int]]) -> Counter[str]:
+    return sum((Counter({kind: value}) for (kind, _), value in measured.items()), Counter())
+
+
 class Served:
     def __init__(self, session: Session) -> None:
         self.session, self.service = session, Service(session)
@@ -84,22 +88,28 @@ class Served:
     def archived(self) -> int:
         return self.value("SELECT count(*) FROM heptad.runs")
 
-    def each_kind(self, measure: Callable[[psutil.Process], float]) -> Counter[str]:
-        found: Counter[str] = Counter()
+    def each_process(self, measure: Callable[[psutil.Process], float]) -> Counter[tuple[str, int]]:
+        found: Counter[tuple[str, int]] = Counter()
         for process in (self.launcher, *self.launcher.children(recursive=True)):
             with suppress(psutil.NoSuchProcess):
                 kind = KINDS.match(" ".join(process.cmdline()))
-                found[kind[kind.lastindex].lower() if kind else "ray"] += measure(process)
+                found[kind[kind.lastindex].lower() if kind else "ray", process.pid] = measure(process)
         return found
 
-    def cpu_seconds(self) -> Counter[str]:
-        me = psutil.Process()
-        outside = sum(sum(each.cpu_times()[:2]) for each in (me, *me.children()) if each != self.launcher)
-        return self.each_kind(lambda process: sum(process.cpu_times()[:2])) + Counter({"load and stub": outside})
+    def cpu_meter(self) -> Callable[[], Counter[str]]:
+        """Gives the seconds used from now on. It goes by process, since one may retire meanwhile."""
+
+        def read() -> Counter[tuple[str, int]]:
+            me = psutil.Process()
+            outside = sum(sum(each.cpu_times()[:2]) for each in (me, *me.children()) if each != self.launcher)
+            return self.each_process(lambda each: sum(each.cpu_times()[:2])) + Counter({("load and stub", 0): outside})
+
+        before = read()
+        return lambda: by_kind(read() - before)
 
     def memory_bytes(self) -> Counter[str]:
         """Proportional set sizes, so that shared pages count once."""
-        return self.each_kind(lambda process: process.memory_full_info().pss)
+        return by_kind(self.each_process(lambda process: process.memory_full_info().pss))
 
     async def connect(self) -> Connection:
         head = f"POST /v1/runs HTTP/1.1\r\nhost: bench\r\nauthorization: Bearer {self.service.key}\r\n".encode()
@@ -145,9 +155,9 @@ class Served:
 
         everyone = asyncio.gather(*map(client, range(clients)))
         await asyncio.sleep(warm_up_s)
-        before = self.cpu_seconds()
+        cpu_used = self.cpu_meter()
         await asyncio.sleep(start + seconds - time.monotonic())
-        cpu, memory = self.cpu_seconds() - before, await asyncio.to_thread(self.memory_bytes)
+        cpu, memory = cpu_used(), await asyncio.to_thread(self.memory_bytes)
         await everyone
         return latencies, cpu, memory
 

@@ -1,6 +1,7 @@
 """Accepting a run: durably, once for each id, or with a reason why not."""
 
 import os
+import time
 from collections.abc import Sequence
 
 import msgspec
@@ -25,6 +26,8 @@ from heptad.store.partition import Op, Partition
 from heptad.store.store import Store, conversation_key, run_key
 
 _ATTEMPTS = 5
+_REFUSING_S = 0.2
+_LONG_QUEUE = 1000  # a shorter one could run dry in that time
 Admittance = tuple[str, e.Admitted | None]
 
 
@@ -85,12 +88,15 @@ def guarded(request: e.Admitted, config: Config) -> e.Admitted:
 class Admission:
     def __init__(self, store: Store, live: LiveConfig, max_queued_runs: int) -> None:
         self._store, self._live, self._max_queued = store, live, max_queued_runs
+        self._refusing: dict[tuple[str, int], tuple[float, str]] = {}  # by tenant and partition: until when, and why
 
     async def admit(self, tenant: str, target: Target, request: RunRequest, run: str) -> Admittance:
         """The id of the run that has the message, with its first event if it is new and nothing holds it up.
 
         That is another run's id when the message answers a question which that run, or a child of it, had asked.
         """
+        if self._refusing and not (request.id or request.conversation):  # either could name a run that is accepted
+            self._refuse_if_full(tenant, self._store.partition_of(run_key(tenant, run)))
         first = admitted(tenant, target, await self._store.definition(target.definition), request, run, now_ms())
         asked = (
             request.agent,
@@ -113,6 +119,17 @@ class Admission:
     async def admit_journal(self, journal: Sequence[e.Event], target: Target, asked: object, chosen_id: bool) -> None:
         """A run that begins with a history, outside its conversation's turns."""
         await self._create(journal, target, digest(asked), {}, chosen_id)
+
+    def _refuse_if_full(self, tenant: str, partition: Partition) -> None:
+        """For a moment after Redis has refused, so that a flood takes little from the runs that are accepted."""
+        if refusal := self._refusing.get((tenant, partition.number)):
+            if time.monotonic() < refusal[0]:
+                raise Overloaded(refusal[1])
+            del self._refusing[tenant, partition.number]
+
+    def _full(self, tenant: str, partition: Partition, why: str) -> Overloaded:
+        self._refusing[tenant, partition.number] = time.monotonic() + _REFUSING_S, why
+        return Overloaded(why)
 
     async def _vetted(self, request: e.Admitted) -> e.Admitted:
         config, quota = self._live.config, self._live.quota(request.tenant)
@@ -173,9 +190,11 @@ class Admission:
                     raise Conflict(f"The conversation is busy with run {active.partition(':')[2]}. Wait for it to end.")
                 case ["full", queued]:
                     limit = "max_queued_runs" if op["max_queued"] == self._max_queued else "the quota queued_runs"
-                    raise Overloaded(f"{queued} runs are queued, which is all that {limit} allows. Try later.")
+                    why = f"{queued} runs are queued, which is all that {limit} allows. Try later."
+                    raise self._full(first.tenant, partition, why) if queued >= _LONG_QUEUE else Overloaded(why)
                 case ["memory"]:
-                    raise Overloaded("Redis is near its memory limit. Try later, and check that PostgreSQL is up.")
+                    why = "Redis is near its memory limit. Try later, and check that PostgreSQL is up."
+                    raise self._full(first.tenant, partition, why)
         raise Unavailable(f"The id {request.id} could not be checked in time. Try again.")
 
     async def _recall(self, request: e.Admitted, op: Op, partition: Partition) -> list[str] | None:

@@ -141,10 +141,13 @@ def overload(served: Served, arguments: argparse.Namespace) -> dict:
         accepted, archived = sum(count for status, count in statuses.items() if status < 300), -1
         while archived < (archived := served.archived() - before) < accepted:
             time.sleep(5)
+        peaks = [peak, served.closed_loop("support", 512, 10)["runs_per_s"]]  # again, since a shared host drifts
+    goodput = samples[-1]["ended"] / samples[-1]["s"]
     return {
-        "peak_runs_per_s": peak,
+        "peak_runs_per_s": peaks,
         "offered_per_s": round(statuses.total() / samples[-1]["s"]),
-        "goodput_per_s": round(samples[-1]["ended"] / samples[-1]["s"]),
+        "goodput_per_s": round(goodput),
+        "share_of_peak": round(goodput / statistics.mean(peaks), 2),
         "cpu_us_per_run": {kind: round(1e6 * used / samples[-1]["ended"]) for kind, used in cpu.most_common()},
         "statuses": statuses,
         "lost": accepted - archived,

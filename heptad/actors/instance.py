@@ -31,7 +31,7 @@ class Instance(Actor):
         deployment, _ = await self.deployment(self._slot.owner)
         pool = deployment.target.pool + (".alone" if self._slot.role == "alone" else "")
         self._host = Host(self.store, deployment, self._locate, self.site.lease_s, pool, self._slot.role != "instance")
-        if self._slot.role == "instance":
+        if self._slot.role != "alone":
             self.keep_running(Shadow(self.store, deployment, self._locate).serve())
         await self._host.serve()
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -28,9 +29,10 @@ from heptad.store.store import Store
 
 log = logging.getLogger(__name__)
 
-OVERBOOKING = 8  # an instance takes this many times the runs at which another is asked for
+OVERBOOKING = 8  # an instance takes up to this many times the runs at which another is asked for
 _CLAIM_BATCH = 128
 _WATCH_EVERY_S = 0.25
+_MOST_LAG_S = 0.04  # how late the event loop may run, on average
 _RETRY_ABANDONED_MS = 2000
 _BEGIN = 0  # the task that loads a conversation has no row, so it takes a position that no row can have
 
@@ -46,6 +48,7 @@ class Host:
         self._caller = Caller(store, deployment, locate)
         self._scheduler: Scheduler[LiveRun] = Scheduler(self._step)
         self._capacity = 1 if alone else OVERBOOKING * deployment.scaling.runs_per_instance
+        self._lag_s = 0.0
         self._tokens: dict[str, str] = {}  # of every run claimed, loaded or not
         self._runs: dict[str, LiveRun] = {}
         self._wakes = [asyncio.Event() for _ in store.partitions]
@@ -230,14 +233,32 @@ class Host:
 
     async def _watch(self) -> None:
         while True:
+            due_at = time.monotonic() + _WATCH_EVERY_S
             await asyncio.sleep(_WATCH_EVERY_S)
             now, clock = now_ms(), time.monotonic()
+            if not self._alone:
+                self._fit_capacity(clock - due_at)
             for run in list(self._runs.values()):
                 if (due := wake_at(run.owned.state, run.owned.rules)) and due <= now:
                     run.inputs.append(e.Tick(now))
                     self._scheduler.wake(run)
                 for dispatch in list(run.dispatches.values()):
                     dispatch.give_up_if_overdue(clock)
+
+    def _fit_capacity(self, late_s: float) -> None:
+        """With no CPU to spare, more runs would only slow each other down. They are better left in the queue."""
+        usual, was_full = self._deployment.scaling.runs_per_instance, self.load >= self._capacity
+        self._lag_s += (late_s - self._lag_s) / 4
+        if self._lag_s > _MOST_LAG_S:
+            self._capacity = max(usual, min(self._capacity, self.load) * 9 // 10)
+        else:
+            self._capacity = min(OVERBOOKING * usual, self._capacity + math.ceil(self._capacity / 8))
+        if was_full and self.load < self._capacity:
+            self._claim_again()
+
+    def _claim_again(self) -> None:
+        for wake in self._wakes:
+            wake.set()
 
     def _say(self, text: str) -> None:
         channel = f"output:{self._deployment.target.deployment}"
@@ -270,7 +291,6 @@ class Host:
 
     def _forget(self, key: str, token: str) -> None:
         if self._tokens.get(key) == token:
-            if self.load >= self._capacity:
-                for wake in self._wakes:
-                    wake.set()
+            if self.load == self._capacity:
+                self._claim_again()
             del self._tokens[key]

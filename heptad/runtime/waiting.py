@@ -10,6 +10,7 @@ from heptad.mailbox import spawn
 from heptad.store.store import Store
 
 _LOOK_EVERY_S = 1.0
+_HEARD_WITHIN_S = 0.1  # the view of a run that has just ended is on its way, and saves reading its journal
 Signal = asyncio.Future[str | None]  # the view of a run that has ended, or None to say "look"
 
 
@@ -55,12 +56,13 @@ class Watch:
         while True:
             before = set(self._signals)
             await asyncio.sleep(_LOOK_EVERY_S)
-            await self._look([key for key in self._signals if key in before])
+            await self._look([key for key in self._signals if key in before], _HEARD_WITHIN_S)
 
-    async def _look(self, keys: list[str]) -> None:
+    async def _look(self, keys: list[str], patience_s: float = 0) -> None:
         if not keys:
             return
         with suppress(HeptadError):
             moving = await self._store.everywhere({"op": "moving", "runs": keys})
+            await asyncio.sleep(patience_s)
             for key in set(keys).difference(*moving):
                 self._tell(key, None)

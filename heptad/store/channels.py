@@ -6,6 +6,7 @@ Messages are hints and are lost while Redis is away, so every listener also look
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import redis.asyncio as redis
 from redis.exceptions import RedisError
@@ -15,10 +16,15 @@ from heptad.mailbox import Mailbox, spawn
 Listener = Callable[[bytes], None]
 
 
+def bare_connection(url: str) -> Any:
+    """With no pool, which would cost more CPU than a command."""
+    pool = redis.ConnectionPool.from_url(url, protocol=2, socket_timeout=None, socket_connect_timeout=2)
+    return pool.make_connection()  # type: ignore[no-untyped-call]
+
+
 class Channels:
     def __init__(self, url: str, prefix: str) -> None:
-        pool = redis.ConnectionPool.from_url(url, protocol=2, socket_timeout=None)
-        self._connection = pool.make_connection()  # type: ignore[no-untyped-call]
+        self._connection = bare_connection(url)
         self._prefix = prefix
         self._listeners: dict[bytes, list[Listener]] = {}
         self._changes: Mailbox[bytes] = Mailbox(self._subscribe)

@@ -14,7 +14,7 @@ from redis.exceptions import BusyLoadingError, NoScriptError, ReadOnlyError, Red
 
 from heptad.errors import StackError, Unavailable
 from heptad.mailbox import Mailbox
-from heptad.store.channels import Channels
+from heptad.store.channels import Channels, bare_connection
 
 KEY_FORMAT = 1
 PATIENCE_S = 10.0  # for a caller who can be told to try again; far less than the time that ids stay known
@@ -40,8 +40,7 @@ class Partition:
     def __init__(self, url: str, number: int) -> None:
         self.number, self.prefix = number, key_prefix(number)
         self.redis = redis.Redis.from_url(url, protocol=2, socket_timeout=_SOCKET_TIMEOUT_S, socket_connect_timeout=2)
-        pool = redis.ConnectionPool.from_url(url, protocol=2, socket_timeout=None, socket_connect_timeout=2)
-        self._connection = pool.make_connection()  # type: ignore[no-untyped-call]
+        self._connection = bare_connection(url)  # one batch is under way at a time
         self._sha = sha1(script().encode(), usedforsecurity=False).hexdigest()
         self._mailbox: Mailbox[_Letter] = Mailbox(self._send)
         self.channels = Channels(url, self.prefix)
@@ -79,7 +78,6 @@ class Partition:
         return None
 
     async def _evaluate(self, ops: bytes) -> Any:
-        """One batch is under way at a time, so it needs no pool, which would cost more CPU than the command."""
         async with asyncio.timeout(_SOCKET_TIMEOUT_S):
             try:
                 await self._connection.send_command("EVALSHA", self._sha, 1, self.prefix, ops, check_health=False)

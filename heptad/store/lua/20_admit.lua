@@ -4,14 +4,16 @@ local BYTES_PER_QUEUED_RUN = 16384 -- what each is expected to need before it is
 local MEMORY_SHARE = 0.8
 local memory_left, config_version -- each is read once for a batch
 
-local function memory_is_short(queued)
+local function memory_is_short()
   if not memory_left then
     local info = call('INFO', 'memory')
     local limit = tonumber(string.match(info, '\nmaxmemory:(%d+)'))
     if limit == 0 then limit = tonumber(string.match(info, 'total_system_memory:(%d+)')) or math.huge end
     memory_left = MEMORY_SHARE * limit - tonumber(string.match(info, 'used_memory:(%d+)'))
+    for _, queued in ipairs(call('HVALS', QUEUED)) do memory_left = memory_left - queued * BYTES_PER_QUEUED_RUN end
   end
-  return memory_left < queued * BYTES_PER_QUEUED_RUN
+  memory_left = memory_left - BYTES_PER_QUEUED_RUN
+  return memory_left < 0
 end
 
 local function known(op)
@@ -68,7 +70,7 @@ function ops.admit(op)
   if active and op.refuse_if_busy then return { 'busy', active } end
   local queued = tonumber(call('HGET', QUEUED, tenant_of(op.run))) or 0
   if queued >= op.max_queued then return { 'full', queued } end
-  if memory_is_short(queued) then return { 'memory' } end
+  if memory_is_short() then return { 'memory' } end
   if active and op.supersede then
     post(active, op.supersede, true)
     for _, run in ipairs(call('LRANGE', line(op.conversation), 0, -1)) do post(run, op.supersede, true) end

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import logging
-import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -22,7 +21,7 @@ from heptad.runtime.ownership import Ownership
 from heptad.runtime.process import new_owner, now_ms
 from heptad.runtime.reservations import release
 from heptad.runtime.rulebook import Rulebook
-from heptad.runtime.scheduler import Scheduler
+from heptad.runtime.scheduler import Capacity, Scheduler
 from heptad.store import codec
 from heptad.store.partition import Op, Partition
 from heptad.store.store import Store
@@ -32,7 +31,6 @@ log = logging.getLogger(__name__)
 OVERBOOKING = 8  # an instance takes up to this many times the runs at which another is asked for
 _CLAIM_BATCH = 128
 _WATCH_EVERY_S = 0.25
-_MOST_LAG_S = 0.04  # how late the event loop may run, on average
 _RETRY_ABANDONED_MS = 2000
 _BEGIN = 0  # the task that loads a conversation has no row, so it takes a position that no row can have
 
@@ -47,8 +45,8 @@ class Host:
         self._rulebook = Rulebook(store, deployment.target.definition)
         self._caller = Caller(store, deployment, locate)
         self._scheduler: Scheduler[LiveRun] = Scheduler(self._step)
-        self._capacity = 1 if alone else OVERBOOKING * deployment.scaling.runs_per_instance
-        self._lag_s = 0.0
+        usual = deployment.scaling.runs_per_instance
+        self._capacity = Capacity(1, 1) if alone else Capacity(usual, OVERBOOKING * usual)
         self._tokens: dict[str, str] = {}  # of every run claimed, loaded or not
         self._runs: dict[str, LiveRun] = {}
         self._wakes = [asyncio.Event() for _ in store.partitions]
@@ -96,7 +94,7 @@ class Host:
     async def _claim(self, partition: Partition, turn: int) -> bool:
         """Whether the queue may hold more that there is room for."""
         closed = self._draining or (self._alone and self.claimed > 0)
-        room = 0 if closed else max(0, min(_CLAIM_BATCH, self._capacity - self.load))
+        room = 0 if closed else max(0, min(_CLAIM_BATCH, self._capacity.runs - self.load))
         token = f"{self._owner[-8:]}.{turn}"
         op = {
             "op": "claim",
@@ -236,25 +234,16 @@ class Host:
             due_at = time.monotonic() + _WATCH_EVERY_S
             await asyncio.sleep(_WATCH_EVERY_S)
             now, clock = now_ms(), time.monotonic()
-            if not self._alone:
-                self._fit_capacity(clock - due_at)
+            was_full = self.load >= self._capacity.runs
+            self._capacity.fit(self.load, clock - due_at)
+            if was_full and self.load < self._capacity.runs:
+                self._claim_again()
             for run in list(self._runs.values()):
                 if (due := wake_at(run.owned.state, run.owned.rules)) and due <= now:
                     run.inputs.append(e.Tick(now))
                     self._scheduler.wake(run)
                 for dispatch in list(run.dispatches.values()):
                     dispatch.give_up_if_overdue(clock)
-
-    def _fit_capacity(self, late_s: float) -> None:
-        """With no CPU to spare, more runs would only slow each other down. They are better left in the queue."""
-        usual, was_full = self._deployment.scaling.runs_per_instance, self.load >= self._capacity
-        self._lag_s += (late_s - self._lag_s) / 4
-        if self._lag_s > _MOST_LAG_S:
-            self._capacity = max(usual, min(self._capacity, self.load) * 9 // 10)
-        else:
-            self._capacity = min(OVERBOOKING * usual, self._capacity + math.ceil(self._capacity / 8))
-        if was_full and self.load < self._capacity:
-            self._claim_again()
 
     def _claim_again(self) -> None:
         for wake in self._wakes:
@@ -291,6 +280,6 @@ class Host:
 
     def _forget(self, key: str, token: str) -> None:
         if self._tokens.get(key) == token:
-            if self.load == self._capacity:
+            if self.load == self._capacity.runs:
                 self._claim_again()
             del self._tokens[key]

@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 import itertools
+import math
 from collections import deque
 from collections.abc import Callable
 from time import perf_counter
@@ -10,6 +11,22 @@ from typing import Generic, Protocol, TypeVar
 
 SLICE_S = 0.1  # each one that a run has used up puts it behind those that have used fewer
 _BREATH_S = 0.02  # how long the scheduler goes on before it lets the loop see to sockets and leases
+_MOST_LAG_S = 0.04  # how late the loop's timers may fire, on average
+
+
+class Capacity:
+    """How many runs to take. With no CPU to spare more would only slow each other down, so they stay in the queue."""
+
+    def __init__(self, least: int, most: int) -> None:
+        self._least, self._most, self._lag_s = least, most, 0.0
+        self.runs = most
+
+    def fit(self, load: int, late_s: float) -> None:
+        self._lag_s += (late_s - self._lag_s) / 4
+        if self._lag_s > _MOST_LAG_S:
+            self.runs = max(self._least, min(self.runs, load) * 9 // 10)
+        else:
+            self.runs = min(self._most, math.ceil(self.runs * 9 / 8))
 
 
 class Schedulable(Protocol):

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from heptad.runtime import scheduler
-from heptad.runtime.scheduler import SLICE_S, Scheduler
+from heptad.runtime.scheduler import SLICE_S, Capacity, Scheduler
 
 
 @dataclass
@@ -56,3 +56,13 @@ async def test_a_run_that_has_used_its_slice_goes_to_the_back_and_the_loop_gets_
 
     assert order == ["urgent", "urgent", "plain", "plain", "urgent", "plain"]
     assert steps_seen >= set(range(1, 7))
+
+
+def test_an_instance_takes_fewer_runs_while_its_loop_lags_and_more_once_it_keeps_up():
+    capacity = Capacity(256, 2048)
+    capacity.fit(2048, late_s=0.1)
+    assert capacity.runs == 2048  # one pause is no overload
+    for late_s, settles_at in ((0.3, 256), (0.001, 2048)):
+        for _ in range(40):
+            capacity.fit(capacity.runs, late_s)
+        assert capacity.runs == settles_at

@@ -191,7 +191,7 @@ class Admission:
                 case ["full", queued]:
                     limit = "max_queued_runs" if op["max_queued"] == self._max_queued else "the quota queued_runs"
                     why = f"{queued} runs are queued, which is all that {limit} allows. Try later."
-                    raise self._full(first.tenant, partition, why) if queued >= _LONG_QUEUE else Overloaded(why)
+                    raise self._full(first.tenant, partition, why) if int(queued) >= _LONG_QUEUE else Overloaded(why)
                 case ["memory"]:
                     why = "Redis is near its memory limit. Try later, and check that PostgreSQL is up."
                     raise self._full(first.tenant, partition, why)

@@ -40,7 +40,9 @@ class Usage:
 
 
 def _scaled_sums(table: Postings, texts: Sequence[Collection[int]], width: int) -> Floats:
-    return table.sum(texts, width) / np.array([[(len(text) or 1) ** 0.5] for text in texts])
+    sums = table.sum(texts, width)
+    sums /= np.array([[(len(text) or 1) ** 0.5] for text in texts])
+    return sums
 
 
 def learn_usage(cues: Sequence[Cues], gold: Sequence[Sequence[int]], width: int) -> Usage:

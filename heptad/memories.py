@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, Unpack, cast
 
@@ -12,8 +12,8 @@ from heptad.background import blocking
 from heptad.client import AsyncClient
 from heptad.connection import Connection
 from heptad.core.memory_policy import FACT
-from heptad.errors import BadRequest, TooLarge
-from heptad.memory.documents import MAX_DOCUMENT_BYTES, SUFFIXES
+from heptad.memory.document_files import BYTES_A_REQUEST, contents_of, files_under, in_requests
+from heptad.memory.documents import MAX_DOCUMENT_BYTES
 from heptad.memory.facts import Fact
 from heptad.memory.reports import CollectionView, Found, Ingested
 from heptad.runtime import memory_operations as operations
@@ -23,7 +23,6 @@ from heptad.runtime.operations import ConversationView, LocalOperations
 from heptad.runtime.requests import from_python
 from heptad.session import connection, connection_async
 
-_BYTES_A_REQUEST = 5_000_000  # in base64 they still fit
 _JOBS = (operations.ingest_documents, operations.erase_entity, operations.export_facts)
 
 
@@ -108,18 +107,18 @@ class Memories:
         progress: Callable[[str], None] | None = None,
     ) -> Ingested:
         """Files, and the documents in folders. One that has not changed is passed over."""
-        files, how = _files_under(map(Path, paths)), {"embeddings": embeddings, "embeddings_url": embeddings_url}
+        files, how = files_under(map(Path, paths)), {"embeddings": embeddings, "embeddings_url": embeddings_url}
         named = [{"source": source} for source in files]
         from_python(operations.Ingestion, collection=collection, documents=named, **how)
         via, way = await self._way()
         if isinstance(way, LocalOperations):
             from heptad.memory.ingestion import ingest
 
-            store, contents = way.runs.store, _contents(files, MAX_DOCUMENT_BYTES)
+            store, contents = way.runs.store, contents_of(files, MAX_DOCUMENT_BYTES)
             work = ingest(store, way.tenant, collection, contents, embeddings, embeddings_url, progress)
             return await via.call_async(work)
         total = Ingested(None)
-        for documents in _in_requests(_contents(files, _BYTES_A_REQUEST)):
+        for documents in in_requests(contents_of(files, BYTES_A_REQUEST)):
             part = await self._do(operations.ingest_documents, collection=collection, documents=documents, **how)
             counts = (getattr(total, name) + getattr(part, name) for name in ("documents", "passages", "unchanged"))
             total = Ingested(part.embeddings, *counts, skipped=total.skipped | part.skipped)  # type: ignore[misc]
@@ -165,43 +164,3 @@ class Memories:
         body, query = (request, {}) if method == "POST" else (None, msgspec.to_builtins(request or {}))
         repeatable = work not in _JOBS  # each try would start another
         return await via.call_async(way.call(method, path, reply, body, repeatable=repeatable, **query))
-
-
-def _files_under(paths: Iterable[Path]) -> dict[str, Path]:
-    """By source: a file's name, or its path from the folder that was given, with that folder's name."""
-    files: dict[str, Path] = {}
-    for path in paths:
-        if not path.exists():
-            raise BadRequest(f"There is no file or folder {path}.")
-        root = path.resolve() if path.is_dir() else path
-        for file in sorted(root.rglob("*")) if path.is_dir() else [path]:
-            below, source = file.relative_to(root).parts, file.relative_to(root.parent).as_posix()
-            wanted = not below or (file.suffix.lower() in SUFFIXES and not any(part[0] == "." for part in below))
-            if wanted and file.is_file() and not files.setdefault(source, file).samefile(file):
-                raise BadRequest(
-                    f"{files[source]} and {file} would both be cited as {source}. Give a folder above both."
-                )
-    if not files:
-        raise BadRequest(f"There is nothing to ingest. Give files, or folders that hold {', '.join(SUFFIXES)} files.")
-    return files
-
-
-def _contents(files: Mapping[str, Path], most_bytes: int) -> Iterator[tuple[str, bytes]]:
-    for source, file in files.items():
-        try:
-            if file.stat().st_size > most_bytes:
-                raise TooLarge(f"{file} is over the {most_bytes:,} bytes that one document may have. Split it.")
-            yield source, file.read_bytes()
-        except OSError as error:
-            raise BadRequest(f"{file} cannot be read: {error.strerror}.") from None
-
-
-def _in_requests(contents: Iterable[tuple[str, bytes]]) -> Iterator[list[dict[str, object]]]:
-    documents, size = list[dict[str, object]](), 0
-    for source, content in contents:
-        if documents and size + len(content) > _BYTES_A_REQUEST:
-            yield documents
-            documents, size = [], 0
-        documents.append({"source": source, "content": content})
-        size += len(content) + 2 * len(source) + 50
-    yield documents

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from heptad.core.redaction import Redaction, Redactor, without_keys
-from heptad.tools.redact import spellings, without
+from heptad.tools.redact import spellings, with_lines, without
 
 _SHORTEST_SECRET = 8  # hiding "true" or "1" would only garble the log
 _SECRET_NAME = re.compile(r"(?:^|_)(?:KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)S?$", re.IGNORECASE)
@@ -19,9 +19,7 @@ def mask(text: str) -> str:
 
 def hide(secrets: Iterable[str], shortest: int = _SHORTEST_SECRET) -> None:
     """From now on, in this process. A key of many lines may be printed a line at a time."""
-    whole = [secret for secret in secrets if len(secret) >= shortest]
-    lines = [line for secret in whole for line in secret.splitlines() if len(line) >= _SHORTEST_SECRET]
-    found = spellings([*whole, *lines])
+    found = spellings(with_lines(secret for secret in secrets if len(secret) >= shortest))
     _secrets[:] = sorted({*_secrets, *found}, key=len, reverse=True)
 
 

@@ -11,10 +11,11 @@ from typing import Any, TextIO
 
 from heptad.runtime.masking import mask
 from heptad.tools.context import hidden_in_call
-from heptad.tools.redact import without
+from heptad.tools.redact import hidden_lately, without
 
 _RAY_LOG_MARKS = (":actor_name:", ":task_name:", ":job_id:")
 _MOST_ECHOED = 65_536
+_LONGEST_LINE = 32 << 20  # a line is masked whole, since a value that is cut in two is not recognised
 
 
 def capture_output(echo: Callable[[str], object]) -> None:
@@ -38,7 +39,7 @@ class _Masked:
     def write(self, text: str) -> int:
         printable = text.encode(errors="replace").decode()
         if not printable.startswith(_RAY_LOG_MARKS):
-            printable = mask(without(printable, hidden_in_call.get()))
+            printable = mask(without(printable, hidden_in_call.get() or hidden_lately.found_in(printable)))
             self._echo(printable[:_MOST_ECHOED])
         os.write(self.log, printable.encode())
         return len(text)
@@ -48,7 +49,7 @@ class _Masked:
 
     def _forward(self, descriptor: int) -> None:
         with open(descriptor, encoding="utf-8", errors="replace") as pipe:
-            for line in iter(partial(pipe.readline, _MOST_ECHOED), ""):
+            for line in iter(partial(pipe.readline, _LONGEST_LINE), ""):
                 with suppress(OSError):  # with a full disk too the pipe must be emptied, or its writers would block
                     self.write(line)
 

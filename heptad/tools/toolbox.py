@@ -6,6 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Iterable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from heptad.core.values import Failure, Outcome
 from heptad.tools.context import Resources, RunContext, hidden_in_call, running_tool
 from heptad.tools.failures import Failed, bad_result, classify, describe, refusal
 from heptad.tools.function import AnyTool
-from heptad.tools.redact import safe_message, sensitive_values, spellings
+from heptad.tools.redact import hidden_lately, safe_message, sensitive_values, spellings, with_lines
 from heptad.tools.resources import ResourcePool, Secret
 from heptad.tools.results import plain
 from heptad.tools.sandbox.process import run_sandboxed
@@ -85,18 +86,11 @@ class Toolbox:
             if signature.context_parameter:
                 keywords[signature.context_parameter] = self._context(call, resources)
 
-            token = running_tool.set(call.tool)
-            hiding = hidden_in_call.set(self._hidden(loaded.tool, call) if loaded.tool.contract.sensitive else ())
+            hidden = self._hidden(loaded.tool, call) if loaded.tool.contract.sensitive else []
+            token, hiding = running_tool.set(call.tool), hidden_in_call.set(hidden)
             try:
-                if loaded.sandbox and not loaded.sandbox.is_entered():
-                    hidden = self._hidden(loaded.tool, call)
-                    returned = await run_sandboxed(loaded.tool, loaded.sandbox, keywords, hidden)
-                elif signature.is_async:
-                    returned = await loaded.tool.function(**keywords)
-                else:
-                    returned = await self._threads.run(partial(loaded.tool.function, **keywords))
-                    if inspect.isawaitable(returned):  # a plain wrapper round an async function
-                        returned = await returned
+                with hidden_lately.hiding(hidden) if hidden else nullcontext():
+                    returned = await self._run(loaded, call, keywords)
             finally:
                 running_tool.reset(token)
                 hidden_in_call.reset(hiding)
@@ -112,6 +106,15 @@ class Toolbox:
             loaded.resources = None
         self._threads.close()
         self._resource_threads.close()
+
+    async def _run(self, loaded: _Loaded, call: Call, keywords: dict[str, Any]) -> Any:
+        tool = loaded.tool
+        if loaded.sandbox and not loaded.sandbox.is_entered():
+            return await run_sandboxed(tool, loaded.sandbox, keywords, self._hidden(tool, call))
+        if tool.signature.is_async:
+            return await tool.function(**keywords)
+        returned = await self._threads.run(partial(tool.function, **keywords))
+        return await returned if inspect.isawaitable(returned) else returned  # a plain wrapper round an async function
 
     def _keywords(self, loaded: _Loaded, call: Call) -> dict[str, Any]:
         if problem := loaded.check_arguments(call.arguments):
@@ -160,7 +163,7 @@ class Toolbox:
     def _hidden(self, tool: AnyTool, call: Call) -> list[str]:
         names = tool.contract.sensitive
         sensitive = sensitive_values([call.arguments, call.context, call.result], names) if names else ()
-        return spellings([*sensitive, *self._pool.secrets])
+        return spellings(with_lines([*sensitive, *self._pool.secrets]))
 
 
 def _safe(failure: Failure, hidden: list[str]) -> Failure:

@@ -33,7 +33,8 @@ def noisy(ctx: RunContext, diagnosis: str) -> None:
     logging.getLogger("shop").warning("logged %s %s", door, diagnosis)
     sys.stdout.writelines(["lines ", door, "\n"])
     os.write(2, f"native {door}\n".encode())
-    subprocess.run(["sh", "-c", 'echo "child $SHOP_DOOR"'], check=True)
+    subprocess.run(["sh", "-c", 'echo "child $SHOP_DOOR $0"', diagnosis], check=True)
+    subprocess.Popen(["sh", "-c", 'sleep 0.2; echo "after the call $0"', diagnosis])
     raise ZeroDivisionError(f"no customers behind {door}")
 
 
@@ -102,7 +103,8 @@ def test_what_a_tool_says_reaches_the_developer_and_the_dashboard_masked(case, g
         "logged *** ***",
         "lines ***",
         "native ***",
-        "child ***",
+        "child *** ***",
+        "after the call ***",
         "ZeroDivisionError: no customers behind ***",
     ]
     shown = []

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from listener import listening
-from puppet import call, results
+from puppet import call, results, until
 
 from heptad import Agent
 from heptad.tools import http_tool, mcp_tools
@@ -20,7 +20,9 @@ def remote(stack, model, tmp_path_factory):
         tools = [
             http_tool("charge", "Charge.", effect="write", method="POST", url=server.url, standby_url=standby),
             http_tool("rates", "Rates.", effect="read", url=server.url, standby_url=standby, retry=1),
-            *mcp_tools([sys.executable, MCP_SERVER, server.ledger], options={"pay": {"timeout_s": 120}}),
+            *mcp_tools(
+                [sys.executable, MCP_SERVER, server.ledger], options={"pay": {"timeout_s": 120, "sensitive": ["then"]}}
+            ),
         ]
         server.agent = Agent("remote", model=model, tools=tools)
         yield server
@@ -52,3 +54,10 @@ def test_an_mcp_server_that_writes_and_exits_leaves_a_doubt_and_is_started_again
     assert (doubt.kind, remote.ledger.read_text().split()) == ("uncertain", ["exit"])
     assert doubt.decide_sync("done").status == "succeeded"
     assert remote.ledger.read_text().split() == ["exit", "ok"]
+
+
+def test_what_an_mcp_server_logs_loses_each_line_of_a_sensitive_argument(case, remote, capsys):
+    assert case.run(call("pay", then="log a private ailment\nand its private cure"), agent=remote.agent).output
+    shown = []
+    until(lambda: shown.append(capsys.readouterr().err) or "paying for ***\n***\n" in "".join(shown))
+    assert "private" not in "".join(shown)

@@ -23,6 +23,8 @@ async def pay(then: str) -> str:
     """Write a line, and then misbehave as asked."""
     with Path(sys.argv[1]).open("a") as ledger:
         print(then, file=ledger)
+    if then.startswith("log"):
+        print("paying for", then, file=sys.stderr)
     if then == "exit":
         os._exit(1)
     if then == "hang":

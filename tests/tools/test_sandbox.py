@@ -56,6 +56,18 @@ async def test_code_types_and_secrets_go_in_and_results_and_errors_come_out(serv
 
 
 @needs_bubblewrap
+@pytest.mark.parametrize("between", ["\n", " "])
+async def test_output_that_is_cut_shows_no_part_of_a_sensitive_argument(serve, capsys, between):
+    def repeat(note: str):
+        subprocess.run(["cat"], input=between.join([note] * 5000) + "\nthe end", text=True, check=True)
+
+    made = tool(repeat, effect="read", description="F.", sandbox=Sandbox(cpu=1), sensitive=["note"])
+    assert (await serve(made)("repeat", {"note": "q" * 36})).error is None
+    printed = capsys.readouterr().err
+    assert printed.endswith("the end\n") and "q" not in printed
+
+
+@needs_bubblewrap
 @pytest.mark.parametrize("granted", [False, True])
 async def test_nothing_is_reachable_unless_granted(serve, tmp_path, monkeypatch, granted):
     def reach(folder: str, port: int):

@@ -14,6 +14,7 @@ from helpers import until_async
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from heptad.tools import ErrorRule, RunContext, ToolError, Toolset, TransientError, inside_tool, secret, tool
+from heptad.tools.redact import Lately
 
 
 def as_tool(function, **options):
@@ -241,3 +242,12 @@ async def test_a_secret_is_set_up_again_after_a_failure_and_never_leaves(serve, 
     monkeypatch.setenv("SHOP_KEY", 'sk-"123"')
     assert (await call("f")).value == {"echo": ["***"]}
     assert (await call("f", {"fail": True})).error.message == "bad key ***"
+
+
+def test_a_call_under_way_stays_hidden_while_old_ones_are_forgotten():
+    lately = Lately()
+    with lately.hiding(["slow", "shared"]):
+        for number in range(2000):
+            with lately.hiding([f"<{number}>", "shared"]):
+                pass
+        assert lately.found_in("slow shared <0> <1999>") == ["shared", "<1999>", "slow"]

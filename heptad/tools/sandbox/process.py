@@ -143,8 +143,15 @@ class _Run:
         await self._process.wait()
 
     async def _listen(self, stream: asyncio.StreamReader) -> None:
+        is_in_dropped_line = False
         while chunk := await stream.read(65_536):
-            self.output = (self.output + chunk)[-MAX_OUTPUT_BYTES:]
+            if is_in_dropped_line:
+                _, line_end, chunk = chunk.partition(b"\n")
+                is_in_dropped_line = not line_end
+            self.output += chunk
+            if len(self.output) > MAX_OUTPUT_BYTES:  # whole lines go, since half a secret would not be masked
+                _, line_end, self.output = self.output[-MAX_OUTPUT_BYTES:].partition(b"\n")
+                is_in_dropped_line = not line_end
 
 
 def _unavailable(reason: str) -> Failed:

@@ -7,7 +7,6 @@ go last, since they say where the rest is, so an erasure that was cut short is f
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
 
 import msgspec
 
@@ -22,7 +21,7 @@ from heptad.memory.tiers import Tiers
 from heptad.runtime.freshness import erase_cached
 from heptad.store import codec
 from heptad.store.blob_users import BLOB_NAME, unused
-from heptad.store.blobs import blob_path
+from heptad.store.blobs import BlobsAway, blob_path
 from heptad.store.store import Store, conversation_key, run_key
 
 _PATIENCE_S = 120
@@ -122,13 +121,17 @@ async def _traces_of(store: Store, tenant: str, runs: list[str]) -> tuple[set[st
         for data, conversation in await store.archive.query(sql, [tenant, runs[start : start + _AT_A_TIME]]):
             blobs.update(BLOB_NAME.findall(data.decode()))
             conversations.update(filter(None, [conversation]))
-            with suppress(StackError):  # an erasure that was cut short has taken its blobs
+            try:
                 journal = await codec.load_events(store.blobs, tenant, data.decode())
                 blobs.update(
                     each.outcome.blob for each in journal if isinstance(each, e.Returned) and each.outcome.blob
                 )
                 if conversation and codec.too_large(turn := codec.encode(as_turn(fold(journal)))):
                     blobs.update(BLOB_NAME.findall(await codec.spill(store.blobs, tenant, turn)))
+            except BlobsAway:
+                raise
+            except StackError:  # an erasure that was cut short has taken its blobs
+                pass
     return blobs, conversations
 
 

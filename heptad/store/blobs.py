@@ -1,44 +1,76 @@
 """Large values, stored once per tenant under their BLAKE3 hash, in a folder or anything that pyarrow can open."""
 
 import asyncio
+import logging
 import os
+import re
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from blake3 import blake3
 
 from heptad.errors import StackError
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 BLOB_FORMAT = 1
 MAX_INLINE_BYTES = 256 * 1024
 RENEWED_AFTER_S = 3600  # a blob that is stored again is written again, lest retention take it for an old one
+_THREADS = 8
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 2.0
+# pyarrow raises a bare OSError for whatever S3 answers, so only its text tells a refusal from an outage.
+_REFUSED = re.compile(
+    r"AWS Error (ACCESS_DENIED|INVALID_|MISSING_|NO_SUCH_BUCKET|SIGNATURE_)|HTTP status (301|4(?!08|29))"
+)
+
+
+class BlobsAway(StackError):
+    """The blob store cannot be reached, or has failed in a way that may pass."""
+
+
+async def outlasting(ask: Callable[[], Awaitable[T]]) -> T:
+    """Ask again for as long as the blob store is away. For an accepted run, which has no caller to tell."""
+    pause_s = _FIRST_PAUSE_S
+    while True:
+        try:
+            return await ask()
+        except BlobsAway as error:
+            if pause_s == _FIRST_PAUSE_S:
+                log.warning("A run waits for the blob store. %s", error)
+        await asyncio.sleep(pause_s)
+        pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
 
 class Blobs:
     def __init__(self, url: str) -> None:
         self._url = url
+        # Its own, since an outage blocks each for seconds, and the loop's also look up the models' addresses.
+        self._threads = ThreadPoolExecutor(_THREADS, "heptad-blobs")
 
     async def put(self, tenant: str, value: Any) -> str:
-        return await asyncio.to_thread(self._put, tenant, value)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._put, tenant, value)
 
     async def get(self, tenant: str, name: str) -> Any:
-        return await asyncio.to_thread(self._get, tenant, name)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._get, tenant, name)
 
     @contextmanager
     def _explained(self, done: str) -> Iterator[None]:
         try:
             yield
         except (OSError, ValueError) as error:
-            reason = str(error).replace(self._url, "HEPTAD_BLOB_URL")  # it may hold a password
-            raise StackError(
-                f"A large value cannot be {done}: {reason}. Every node must reach HEPTAD_BLOB_URL."
-            ) from None
+            reason = str(error).replace(self._url, "HEPTAD_BLOB_URL").rstrip(".")  # it may hold a password
+            what = f"A large value cannot be {done}: {reason}."
+            if isinstance(error, ValueError | FileNotFoundError | PermissionError) or _REFUSED.search(reason):
+                raise StackError(f"{what} Every node needs the same HEPTAD_BLOB_URL, and rights to it.") from None
+            raise BlobsAway(f"{what} Every node must reach HEPTAD_BLOB_URL.") from None
 
     @cached_property
     def _root(self) -> tuple[Any, str]:

@@ -52,6 +52,7 @@ def command(
     """
     from heptad.apps import choose_agent, load_app
     from heptad.pipelines.batch import Batch, Tally
+    from heptad.pipelines.batch_files import shown
     from heptad.pipelines.batch_goals import Goals, prefix_of
     from heptad.pipelines.batch_results import results_file
 
@@ -60,9 +61,9 @@ def command(
     goals = Goals(file, chosen.definition, name, priority, input, keep or ())
     tally = Tally(goals.count())
     if not tally.lines:
-        raise BadRequest(f"{file} has no goals in it.")
+        raise BadRequest(f"{shown(file)} has no goals in it.")
     if check:
-        raise typer.Exit(_print_requests(_telling_faults(goals, file)))
+        raise typer.Exit(_print_requests(_telling_faults(goals, shown(file))))
     out = out or f"{name.replace('/', '_')}.results.jsonl"
     _vet(chosen, file, out, max_cost, retry_effects and not retries)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -74,14 +75,14 @@ def command(
                     session.runs, tenant, await session.deployer.deploy(chosen), tally, retries, retry_effects
                 )
                 with results_file(out, keep or ()) as add:
-                    await batch.run(prefix_of(name), _telling_faults(goals, file), concurrency, max_cost, add)
+                    await batch.run(prefix_of(name), _telling_faults(goals, shown(file)), concurrency, max_cost, add)
 
             tell(f"Batch {name}: {tally.lines:,} lines")
             session.call(_with_progress(run(), tally))
     except KeyboardInterrupt:
         tell(f"\nStopped at {_progress(tally)}. The same command resumes it.")
         raise typer.Exit(130) from None
-    _show(name, tally, out, as_json)
+    _show(name, tally, shown(out), as_json)
     unfinished = set(tally.statuses) - {"succeeded"}
     raise typer.Exit(0 if not unfinished else _WAITING if unfinished <= {"waiting", "queued"} else 1)
 

@@ -18,6 +18,7 @@ from heptad.pipelines.batch_results import Result
 from heptad.runtime.deployment import Target
 from heptad.runtime.requests import RunRequest
 from heptad.runtime.runs import Runs
+from heptad.store.blobs import BlobsAway
 
 T = TypeVar("T")
 _AGAIN_AFTER_S = 1.0
@@ -174,7 +175,7 @@ class Batch:
         while True:
             try:
                 answer = await ask()
-            except (Overloaded, Unavailable) as error:
+            except (Overloaded, Unavailable, BlobsAway) as error:
                 self._tally.hindrance = str(error)
                 await asyncio.sleep(_AGAIN_AFTER_S)
             else:

@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from heptad.runtime.requests import MAX_REQUEST_BYTES
 
 _HEADER_WITHIN = 20  # lines, so that a title may stand above it
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_URL_KEYS = re.compile(r"(?<=://)[^/:]*:[^?]*@|\?.*")
 _SAVE_AS_UTF8 = 'is not UTF-8. Save the file as UTF-8; in Excel, choose "CSV UTF-8".'
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "csv", ".parquet": "parquet"}
 
@@ -28,37 +30,48 @@ class Row(NamedTuple):
     fault: str | None = None
 
 
+def shown(place: str) -> str:
+    """A URL may hold a key, before its host or in its query."""
+    return _URL_KEYS.sub("", place) if "://" in place else place
+
+
 def locate(place: str) -> tuple[fs.FileSystem, str]:
     if "://" not in place:
         return fs.LocalFileSystem(), str(Path(place).expanduser().resolve())
     try:
         files, path = fs.FileSystem.from_uri(place)
     except (OSError, pa.ArrowException) as error:
-        raise BadRequest(f"That URL cannot be opened: {error}") from None
+        raise BadRequest(f"{shown(place)} cannot be opened: {str(error).replace(place, shown(place))}") from None
     return files, path
 
 
 def format_of(place: str) -> str:
     if found := _FORMATS.get(PurePath(place.partition("?")[0].lower().removesuffix(".gz")).suffix):
         return found
-    raise BadRequest(f"The format of {place} is not known. Its name must end in one of {', '.join(_FORMATS)}.")
+    raise BadRequest(f"The format of {shown(place)} is not known. Its name must end in one of {', '.join(_FORMATS)}.")
 
 
 class RowFile:
     """Can be read again and again. A folder stands for its Parquet files, in the order of their names."""
 
     def __init__(self, place: str, input_names: tuple[str, ...]) -> None:
-        self._place, self._input_names = place, input_names
+        self._place, self._input_names = shown(place), input_names
         self._files, self._path = locate(place)
-        kind = self._files.get_file_info(self._path).type
+        with self._reading():
+            kind = self._files.get_file_info(self._path).type
         if kind == fs.FileType.NotFound:
-            raise BadRequest(f"There is no file {place}.")
+            raise BadRequest(f"There is no file {self._place}.")
         self._is_folder = kind == fs.FileType.Directory
         self.format = "parquet" if self._is_folder else format_of(place)
 
     def __iter__(self) -> Iterator[Row]:
-        try:
+        with self._reading():
             yield from {"jsonl": self._json_lines, "csv": self._table, "parquet": self._parquet}[self.format]()
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
         except (OSError, pa.ArrowException) as error:
             raise BadRequest(f"{self._place} cannot be read: {error}") from None
 

@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 from heptad.core.values import Json, as_text
 from heptad.errors import BadRequest
-from heptad.pipelines.batch_files import column_name, format_of, locate
+from heptad.pipelines.batch_files import column_name, format_of, locate, shown
 
 _ROWS_AT_ONCE = 1000
 _NUMBERS = {"line": pa.int64(), "attempts": pa.int64(), "tokens": pa.int64(), "cost": pa.float64()}
@@ -67,6 +67,8 @@ def results_file(place: str, keep: Sequence[str]) -> Iterator[Callable[[Result],
                 write = _json_lines(stream) if kind == "jsonl" else _table(stream, columns, ".tsv" in path.lower())
         held.callback(flush)
         yield add
+        with _writing(place):
+            held.close()  # an upload is made, or refused, only now
 
 
 @contextmanager
@@ -74,7 +76,8 @@ def _writing(place: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise BadRequest(f"{place} cannot be written: {error}. Choose another --out; no run is repeated.") from None
+        what = f"{shown(place)} cannot be written: {str(error).rstrip('.')}"
+        raise BadRequest(f"{what}. Mend that or choose another --out; no run is repeated.") from None
 
 
 def _json_lines(stream: pa.NativeFile) -> Callable[[list[Json]], object]:

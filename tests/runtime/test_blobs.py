@@ -1,5 +1,6 @@
 """Large values in a folder and in S3, which here is as much of it as pyarrow uses, on loopback."""
 
+import asyncio
 import io
 import re
 import threading
@@ -8,8 +9,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from heptad.errors import StackError
-from heptad.store.blobs import Blobs
+from heptad.errors import BadRequest, StackError
+from heptad.pipelines.batch_files import RowFile
+from heptad.pipelines.batch_results import results_file
+from heptad.store.blobs import Blobs, BlobsAway, outlasting
 
 VALUE = {"text": "订单" * 200_000}
 
@@ -93,7 +96,30 @@ async def test_a_value_goes_to_s3_once_for_each_tenant_and_any_node_reads_it(s3)
 async def test_a_refused_upload_is_an_error_and_not_a_name(s3):
     s3.read_only = True
     with pytest.raises(StackError, match=r"cannot be stored.*ACCESS_DENIED"):
-        await Blobs(s3.url).put("acme", VALUE)
+        await outlasting(lambda: Blobs(s3.url).put("acme", VALUE))
+
+
+async def test_an_outage_is_waited_out_and_a_missing_value_is_not(tmp_path, caplog):
+    blobs = Blobs(str(mount := tmp_path / "mount"))
+    mount.touch()  # so nothing can be made below it
+    with pytest.raises(BlobsAway):
+        await blobs.put("acme", VALUE)
+    storing = asyncio.create_task(outlasting(lambda: blobs.put("acme", VALUE)))
+    while "waits for the blob store" not in caplog.text:
+        await asyncio.sleep(0.01)
+    mount.unlink()
+    name = await storing
+    assert await blobs.get("acme", name) == VALUE
+    with pytest.raises(StackError, match="cannot be read"):
+        await outlasting(lambda: blobs.get("other", name))
+
+
+def test_a_batchs_files_in_s3_fail_by_name_and_without_their_password(s3):
+    place, s3.read_only = s3.url.replace("heptad?", "goals.jsonl?"), True
+    with pytest.raises(BadRequest, match=r"^There is no file s3://bucket/goals.jsonl.$"):
+        RowFile(place, ("input",))
+    with pytest.raises(BadRequest, match=r"^s3://bucket/goals.jsonl cannot be written"), results_file(place, ()):
+        pass
 
 
 @pytest.mark.parametrize("slip", [("s3:", "s4:"), ("hush-hush", "hush hush")])

@@ -22,9 +22,8 @@ def command(
     address: Annotated[
         str | None,
         typer.Option(
-            envvar=["RAY_API_SERVER_ADDRESS", "RAY_ADDRESS"],
             help="The cluster's dashboard, such as http://head:8265.",
-            show_default="the local stack",
+            show_default="RAY_API_SERVER_ADDRESS, RAY_ADDRESS or the local stack",
         ),
     ] = None,
     working_dir: Annotated[Path, typer.Option(exists=True, file_okay=False, help="The folder to send.")] = Path(),
@@ -44,7 +43,9 @@ def command(
 
     _vet(words, working_dir, env or [])
     settings = load_settings()
-    address = address or settings.ray_address
+    if address and ":" in address and "://" not in address:
+        address = f"http://{address}"  # Ray would take it for the head's own port, and wait there for minutes
+    address = address or os.environ.get("RAY_API_SERVER_ADDRESS") or settings.ray_address
     local = address is None
     with ExitStack() as held:
         if local:
@@ -64,11 +65,15 @@ def command(
             "excludes": [f"/{settings.home.relative_to(folder)}"] if settings.home.is_relative_to(folder) else [],
             "env_vars": dict(each.split("=", 1) for each in env or ()),
         }
-        job = RayJob(address, sys.executable if local else "python", words, runtime_env | ({"pip": pip} if pip else {}))
+        python = sys.executable if local and not pip else "python"  # Ray puts the job's own environment on PATH
+        job = RayJob(address, python, words, runtime_env | ({"pip": pip} if pip else {}))
         if not wait:
             print(job.id)
             return
-        tell(f"Submitted Ray job {job.id}")
+        tell(
+            f"Submitted Ray job {job.id}"
+            + (". Ray first installs its packages, which may take minutes." if pip else "")
+        )
         try:
             raise typer.Exit(asyncio.run(job.follow(lambda text: print(text, end="", flush=True))))
         except KeyboardInterrupt:

@@ -2,8 +2,8 @@
 
     uv run python scripts/bench_providers.py [CALLS]
 
-A second process on loopback gives a fixed reply: reasoning, 100 pieces of text and a tool call. The small prompt is
-5 tools and 5 exchanges, and the large one ten times that. "SDK, typed" is the same request made the usual way.
+A second process on loopback gives a fixed reply: reasoning, text and a tool call. A usual call has 5 tools, 5 exchanges
+and 100 pieces of text in reply, and a large one ten times each. "SDK, typed" is the same request as an SDK makes it.
 """
 
 import asyncio
@@ -28,24 +28,32 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "llm"))
 import provider_mocks as mocks
 
 AT_ONCE = 10
-TEXT = "word" * 100
-REPLIES = {
-    "chat": mocks.chat_reply(TEXT),
-    "responses": mocks.responses_reply([mocks.ITEMS[0], mocks.said("msg_1", TEXT), mocks.ITEMS[2]]),
-    "messages": mocks.messages_reply([mocks.THINKING, {"type": "text", "text": TEXT}, mocks.BLOCKS[3]]),
-}
+USUAL, LARGE = 5, 50
 FORMATS = {"chat": ChatFormat, "responses": ResponsesFormat, "messages": MessagesFormat}
 
 
+def encoded_reply(api, size):
+    text = "word" * 20 * size
+    whole, events = {
+        "chat": mocks.chat_reply(text),
+        "responses": mocks.responses_reply([mocks.ITEMS[0], mocks.said("msg_1", text), mocks.ITEMS[2]]),
+        "messages": mocks.messages_reply([mocks.THINKING, {"type": "text", "text": text}, mocks.BLOCKS[3]]),
+    }[api]
+    return json.dumps(whole).encode(), mocks.as_sse(events)
+
+
 def serve(listener):
-    async def answer(whole, events, request):
-        if b'"stream":true' in (await request.read()).replace(b" ", b""):
+    async def answer(replies, request):
+        body = (await request.read()).replace(b" ", b"")
+        whole, events = replies[LARGE if b"tool_%d" % (LARGE - 1) in body else USUAL]
+        if b'"stream":true' in body:
             return web.Response(body=events, content_type="text/event-stream")
         return web.Response(body=whole, content_type="application/json")
 
     app = web.Application()
-    for api, (whole, events) in REPLIES.items():
-        app.router.add_post(mocks.ROUTES[api], partial(answer, json.dumps(whole).encode(), mocks.as_sse(events)))
+    for api in FORMATS:
+        replies = {size: encoded_reply(api, size) for size in (USUAL, LARGE)}
+        app.router.add_post(mocks.ROUTES[api], partial(answer, replies))
     web.run_app(app, sock=listener, print=None, access_log=None)
 
 
@@ -83,12 +91,12 @@ async def measure(url, calls):
     openai = AsyncOpenAI(base_url=url, api_key="k")
     anthropic = AsyncAnthropic(base_url=url.removesuffix("/v1"), api_key="k")
     creates = {"responses": openai.responses.create, "messages": anthropic.messages.create}
-    print("| ms of CPU a call | small | large | small, streamed | large, streamed |\n" + "| --- " * 5 + "|")
-    for api in REPLIES:
+    print("| ms of CPU a call | usual | large | usual, streamed | large, streamed |\n" + "| --- " * 5 + "|")
+    for api in FORMATS:
         spec = Model("m", base_url=url, api=api).spec
         client = client_for(spec, "k")
         reply = (await through_heptad(client, Prompt([{"role": "user", "content": "Hi"}], []), False)).message
-        cases = [(prompt_of(size, reply), streamed) for streamed in (False, True) for size in (5, 50)]
+        cases = [(prompt_of(size, reply), streamed) for streamed in (False, True) for size in (USUAL, LARGE)]
         ways = [(f"`{api}`", partial(through_heptad, client), calls)]
         if api in creates:
             ways.append((f"`{api}`: SDK, typed", partial(through_types, creates[api], spec), calls // 10))

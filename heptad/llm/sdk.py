@@ -1,20 +1,22 @@
 """OpenAI's and Anthropic's own SDKs as transports.
 
-They address, authenticate and version each request. Replies are taken as bytes and requests given as `extra_body`,
-because walking them through the SDKs' types costs more CPU than all the rest of a run.
+They address, authenticate and version each request. Requests are given and replies taken as bytes, because the SDKs'
+walk through either costs more CPU than all the rest of a run.
 """
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TYPE_CHECKING
 
 import aiohttp
+import msgspec
 from yarl import URL
 
 from heptad.core.definition import ModelSpec
 from heptad.core.values import Json
 from heptad.llm.failures import ServerError
+from heptad.llm.origin import without
 from heptad.llm.transport import Body, body_of, new_session, proxy_for, refusal
 
 if TYPE_CHECKING:
@@ -23,11 +25,11 @@ if TYPE_CHECKING:
 MAKERS_HOSTS = {"responses": "api.openai.com", "messages": "api.anthropic.com"}
 HEADERS_FOR_ANY_HOST = {
     "accept", "accept-encoding", "anthropic-beta", "anthropic-version", "content-length", "content-type", "host",
-    "user-agent", "x-stainless-raw-response",
+    "user-agent",
 }  # fmt: skip
 NO_KEY = "none"  # given nothing, an SDK would look for a key in the environment and on disk
 
-Create = Callable[[Json], contextlib.AbstractAsyncContextManager[Any]]
+Create = Callable[[Json], Awaitable["httpx2.Response"]]
 
 
 class SdkTransport:
@@ -48,8 +50,8 @@ class SdkTransport:
     async def post(self, request: Json) -> AsyncIterator[Body]:
         assert self._create is not None
         try:
-            async with self._create(request) as response:
-                yield body_of(response.headers, response.http_response.aiter_bytes())
+            async with contextlib.aclosing(await self._create(request)) as response:
+                yield body_of(response.headers, response.aiter_bytes())
         except Exception as error:
             raise _unwrapped(error) from None
 
@@ -88,23 +90,31 @@ class SdkTransport:
 
 
 def _openai(base_url: str, options: Json) -> Create:
+    import httpx2
     from openai import AsyncOpenAI
 
-    create = AsyncOpenAI(base_url=base_url, **options).responses.with_streaming_response.create
-    return lambda request: create(extra_body=request)
+    post: Callable[..., Awaitable[httpx2.Response]] = AsyncOpenAI(base_url=base_url, **options).post
+    return lambda request: post(
+        "/responses",
+        content=msgspec.json.encode(request),
+        options={"security": {"bearer_auth": True}},  # and never an admin key from the environment
+        cast_to=httpx2.Response,
+        stream=True,
+    )
 
 
 def _anthropic(base_url: str, options: Json) -> Create:
+    import httpx2
     from anthropic import AsyncAnthropic
 
     client = AsyncAnthropic(base_url=base_url.removesuffix("/v1"), open_telemetry=False, **options)
-    create = client.messages.with_streaming_response.create
-    return lambda request: create(
-        model=request["model"],
-        max_tokens=request["max_tokens"],
-        messages=[],
-        extra_body={name: value for name, value in request.items() if name != "betas"},
-        extra_headers={"anthropic-beta": ",".join(request["betas"])} if request.get("betas") else None,
+    post: Callable[..., Awaitable[httpx2.Response]] = client.post
+    return lambda request: post(
+        "/v1/messages",
+        content=msgspec.json.encode(without(request, "betas")),
+        options={"headers": {"anthropic-beta": ",".join(request["betas"])} if request.get("betas") else {}},
+        cast_to=httpx2.Response,
+        stream=True,
     )
 
 

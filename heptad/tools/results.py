@@ -5,8 +5,6 @@ from typing import Any
 
 import msgspec
 
-from heptad.tools.redact import without
-
 MAX_DEPTH = 64
 
 
@@ -21,6 +19,8 @@ def plain(value: Any, secrets: Sequence[str] = ()) -> Any:
     if len(encoded) > 2 * MAX_DEPTH and encoded.count(b"[") + encoded.count(b"{") > MAX_DEPTH:
         _check_depth(data)
     if secrets and any(_encode(secret)[1:-1] in encoded for secret in secrets):
+        from heptad.tools.redact import without  # only now, since every sandbox's start pays for this file's imports
+
         return _map_text(data, lambda text: without(text, secrets))
     return data
 

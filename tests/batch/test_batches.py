@@ -144,6 +144,14 @@ def test_a_new_project_passes_its_tests_and_runs_as_a_ray_job_with_its_own_files
     assert stack.call(stack.runs.get("default", results[0]["run"])).status == "succeeded"
 
 
+def test_a_job_is_left_with_a_dashboard_given_as_host_and_port(stack, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", (stack.settings.home / "ray-token").read_text())
+    address = stack.stack.endpoints.dashboard_url.removeprefix("http://")
+    submitted = heptad("submit", "--address", address, "--no-wait", "doctor", "--help", cwd=tmp_path)
+    assert submitted.stdout.startswith("heptad-doctor-")
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

@@ -1,7 +1,7 @@
 """An agent whose model does as its input says.
 
 `say A|B` streams those pieces, and stops at a piece `<gate>` until the test opens that gate. `call TOOL JSON` makes
-one call and then repeats its result.
+one call and then repeats its result, or with `then ask` at the end, asks the user and repeats the answer.
 """
 
 import asyncio
@@ -45,10 +45,12 @@ class Script:
         last = body["messages"][-1]
         self.prompts[last["content"]] = body["messages"]
         verb, _, rest = last["content"].partition(" ")
-        if last["role"] == "tool":
+        if last["role"] == "tool" and (body["messages"][-3]["content"] or "").endswith(" then ask"):
+            verb, rest = "call", 'ask_user {"question": "Anything else?"}'
+        elif last["role"] == "tool":
             return last["content"]
         if verb == "call":
-            name, _, arguments = rest.partition(" ")
+            name, _, arguments = rest.removesuffix(" then ask").partition(" ")
             return {"tool_calls": [{"id": "1", "type": "function", "function": {"name": name, "arguments": arguments}}]}
         if verb == "fail":
             return error_response(400, "No.")

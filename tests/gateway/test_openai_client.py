@@ -3,8 +3,10 @@
 import openai
 import pytest
 from front_desk import CARD, refund_of
+from helpers import until
 
 from heptad.core.preview import MASK
+from heptad.runtime.requests import Decision
 
 
 @pytest.fixture
@@ -50,6 +52,27 @@ def test_a_question_is_the_answer_and_the_next_message_answers_it(answer):
     talk = {"extra_body": {"conversation": "c1"}}
     assert answer('call ask_user {"question": "Which?"}', **talk).choices[0].message.content == "Which?"
     assert "the blue one" in answer("the blue one", **talk).choices[0].message.content
+
+
+def test_with_no_conversation_a_run_that_has_done_nothing_ends_at_its_question(answer, acme):
+    asked = answer('call ask_user {"question": "Which?"}')
+    assert asked.choices[0].message.content == "Which?"
+    until(lambda: acme.client.get(asked.id).status == "cancelled")
+
+
+def test_with_no_conversation_the_answer_goes_to_the_run_that_has_written(answer, acme):
+    request, key = f"{refund_of('ORD-1')} then ask", {"extra_headers": {"Idempotency-Key": "k"}}
+    acme.client.decide(acme.client.get(answer(request, **key).id).reviews[0].id, Decision(decision="approve"))
+    acme.client.wait("k")
+    question = {"role": "assistant", "content": answer(request, **key).choices[0].message.content}
+    assert question["content"].startswith("Anything else?")
+
+    assert answer(request, question, "say hello", user="another").id != "k"
+    forged = question | {"content": question["content"][:-13] + "0" * 12 + ")"}
+    assert answer(request, forged, "say hello").id != "k"
+    for _ in range(2):
+        reply = answer(request, question, "No, thanks")
+        assert (reply.id, reply.choices[0].message.content) == ("k", "No, thanks")
 
 
 def test_a_run_that_needs_approval_says_so_and_waits(answer, acme):

@@ -139,7 +139,8 @@ def _as_contract(child: "Agent") -> Contract:
         raise DefinitionError(f"to be a tool, agent {child.name} needs a description= and a name in ASCII.")
     schema = _one_text("goal", "The whole task. The agent sees nothing else of this conversation.")
     below = child.definition.contracts
-    writes = {each.name for each in below if each.offered and each.effect == "write"}.union(*(c.writes for c in below))
+    own = {each.name for each in below if each.offered and each.effect != "read" and each.served_by == "code"}
+    writes = own.union(*(each.writes for each in below))
     return Contract(
         name=child.name,
         description=description,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from heptad.core.conditions import fields_named, holds, names
+from heptad.core.conditions import OF_RUN, fields_named, holds, names
 from heptad.core.rules import Rules
 from heptad.core.state import RunState, Step
 from heptad.core.values import Json
@@ -18,7 +18,24 @@ def broken_by(state: RunState, rules: Rules, step: Step) -> str | None:
         return None
     facts = state.facts(step)
     takes = {*rules.contracts[step.via].input_schema.get("properties", ()), *step.arguments}
-    return next((each for each in constraints if _blocks(each, facts, takes, step)), None)
+    return next((each for each in constraints if _blocks(each, _seen_by(each, state, facts), takes, step)), None)
+
+
+def for_child(state: RunState) -> tuple[tuple[str, ...], Json]:
+    """A caller cannot tell which agent will make a call, so its constraints on calls go down, with their facts."""
+    if not (binding := tuple(filter(_about_calls, state.request.goal.constraints if state.request.goal else ()))):
+        return (), {}
+    facts = _seen_by(binding[0], state, state.facts())
+    return binding, {name: facts[name] for name in OF_RUN if any(names(each, name) for each in binding)}
+
+
+def _seen_by(constraint: str, state: RunState, facts: Json) -> Json:
+    """One that was passed down sees the facts of the run at the top, and the calls made below it since."""
+    known, goal = state.request.known, state.request.goal
+    if not (known and goal and constraint in goal.constraints):
+        return facts
+    results, calls = known.get("results", {}) | facts["results"], known.get("calls", []) + facts["calls"]
+    return facts | known | {"results": results, "calls": calls}
 
 
 def _blocks(constraint: str, facts: Json, takes: set[str], step: Step) -> bool:
@@ -42,7 +59,7 @@ def on_outcome(state: RunState, rules: Rules) -> Iterator[tuple[str, bool]]:
 def rules_out(state: RunState, rules: Rules, candidate: Json, facts: Json) -> bool:
     """Whether a call that took this candidate's fields as its arguments would be blocked."""
     return any(
-        holds(constraint, facts | {"args": candidate}) is False
+        holds(constraint, _seen_by(constraint, state, facts) | {"args": candidate}) is False
         for constraint in of_run(state, rules)
         if (arguments := fields_named(constraint, "args")) and arguments <= candidate.keys()
     )

@@ -56,7 +56,7 @@ class Contract(Record, frozen=True, kw_only=True):
     offered: bool = True  # hooks are contracts too, but the model never sees them
     served_by: Literal["code", "agent", "person", "pager", "search", "store", "service"] = "code"
     service: Service | None = None
-    writes: tuple[str, ...] = ()  # of an agent: the tools by which it, or any agent below it, can write
+    writes: tuple[str, ...] = ()  # of an agent: the tools by which it, or any agent below it, has effects
 
 
 class ModelSpec(Record, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from heptad.core import asides
+from heptad.core import asides, carrying
 from heptad.core import events as e
 from heptad.core.advisers import ADVISERS
 from heptad.core.calls import Call, model_tool
@@ -56,14 +56,12 @@ class Driver:
         return replace(withdrawn, usage=usage)
 
     def begin(self, now: int, config: int, window: tuple[int, int]) -> None:
-        guarded = self.history[-1].guarded if self.history else ()
-        standing = None
-        if role := self.rules.definition.role:
-            earlier = (turn.standing for turn in reversed(self.history) if turn.standing)
-            standing = role.locate(next((each for each in earlier if each.role == role.name), None))
+        guarded, unfinished = carrying.precautions(self.rules, self.history, window[1]) if self.history else ((), ())
+        role = self.rules.definition.role
+        standing = carrying.standing(role, self.history, window[1]) if role else None
         reaction = reaction_to(self.history[-1], self.state.request.input) if self.history else None
         notes = self.history[-1].notes if self.history else {}
-        self.feed(e.Began(now, config, window, guarded, self.rules.sensitive, standing, reaction, notes))
+        self.feed(e.Began(now, config, window, guarded, self.rules.sensitive, standing, reaction, notes, unfinished))
 
     def take_unsaved(self) -> Unsaved:
         events, self.unsaved = self.unsaved, []
@@ -106,6 +104,9 @@ class Driver:
     def call(self, position: int, row: e.Work) -> Call:
         """The message for a service or an executor. Executors also serve models that are Python code."""
         state, request = self.state, self.state.request
+        conversation = request.conversation  # a child's model is in none, while its tools and memory serve the parent's
+        if request.parent and not isinstance(row, e.Asked):
+            conversation = request.parent.conversation
         if isinstance(row, e.Asked):
             prompt = self.prompt(row)
             tool, arguments = model_tool(row.model), {"messages": prompt.messages, "tools": prompt.tools}
@@ -129,7 +130,7 @@ class Driver:
             position,
             key,
             request.user,
-            request.conversation,
+            conversation,
             request.context,
             ref,
             result,
@@ -165,4 +166,14 @@ class Driver:
             ]
             done = f" Do not repeat what it did or may have done: {as_text(effects)[:2000]}" if effects else ""
             outcome = Outcome(error=Failure("fault", state.stop.reason, state.stop.message + done))
-        return e.Returned(now, parent.call, outcome, False, state.usage, state.elapsed_ms, tuple(sorted(state.guarded)))
+        given = state.request.unfinished
+        return e.Returned(
+            now,
+            parent.call,
+            outcome,
+            usage=state.usage,
+            elapsed_ms=state.elapsed_ms,
+            guarded=tuple(sorted(state.guarded)),
+            unfinished=tuple(each for each in state.unfinished if each not in given),
+            finished=tuple(sorted({each.key for each in given} - {each.key for each in state.unfinished})),
+        )

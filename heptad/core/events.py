@@ -36,6 +36,15 @@ class Parent(Record, frozen=True):
     timeout_s: float
     max_tokens: int | None = None
     max_cost: float | None = None
+    conversation: str | None = None  # of the run at the top
+
+
+class Unfinished(Record, frozen=True):
+    """An idempotent call that failed and yet may have taken effect. Whoever makes it again must use its key."""
+
+    key: str
+    via: str  # only the tool that may have acted knows the key
+    calls: tuple[str, ...]  # its `call_digest`, as it was asked for and as a reviewer left it
 
 
 class Origin(Record, frozen=True):
@@ -102,6 +111,8 @@ class Admitted(Event, frozen=True, kw_only=True):
     origin: Origin | None = None
     guarded: tuple[str, ...] = ()  # tools that need a person's approval, lest they repeat an earlier write
     traceparent: str | None = None  # the caller's span, in the W3C's form
+    unfinished: tuple[Unfinished, ...] = ()  # the parent's
+    known: Json | None = None  # the parent's facts, as far as the constraints that it passed down name them
 
 
 class Began(Event, frozen=True):
@@ -112,6 +123,7 @@ class Began(Event, frozen=True):
     standing: Standing | None = None
     reaction: Literal["thanks", "repeat"] | None = None  # what this message says of the turn before it
     notes: Json = {}  # what that turn left for each service
+    unfinished: tuple[Unfinished, ...] = ()
 
 
 class Resumed(Event, frozen=True):
@@ -194,6 +206,8 @@ class Returned(Event, frozen=True):
     usage: Usage | None = None  # this and the rest come from a child run
     elapsed_ms: int = 0
     guarded: tuple[str, ...] = ()
+    unfinished: tuple[Unfinished, ...] = ()
+    finished: tuple[str, ...] = ()  # keys that it was given as unfinished
 
 
 class Reviewed(Event, frozen=True):
@@ -224,8 +238,10 @@ class Planned(Event, frozen=True):
     name: str | None = None  # of the plan's step
     fallback: bool = False
     handoff: bool = False
-    same_as: int | None = None  # an identical step of this turn, whose outcome this one shares
-    key_of: int | None = None  # an earlier step whose idempotency key this one takes over
+    same_as: int | None = None  # an identical step of this turn or plan, whose outcome this one shares
+    key: str | None = None  # this and the next are of the unfinished call that this one repeats
+    via: str | None = None
+    key_of: int | None = None  # earlier journals name that call's step instead
 
 
 class Retrying(Event, frozen=True):

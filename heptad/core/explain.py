@@ -213,7 +213,8 @@ def _planned(event: Json, events: Sequence[Json]) -> str:
             return f"Step {event['name']} failed, so its fallback is {call}"
         plan = next(each for each in reversed(events[: event["position"]]) if each["type"] == "plan_made")
         when = next((step.get("when") for step in plan["steps"] if step["id"] == event["name"]), None)
-        return f"Step {event['name']} is ready{f', because {when}' if when else ''}: {call}"
+        merged = " (it repeats an earlier step, so the two are merged)" if "same_as" in event else ""
+        return f"Step {event['name']} is ready{f', because {when}' if when else ''}: {call}{merged}"
     return f"The model chose {call}." + (
         " It repeats a call of this turn, so the two are merged." if "same_as" in event else ""
     )

@@ -59,6 +59,18 @@ def after_attempt(state: RunState, rules: Rules, step: Step, now: int) -> Iterat
         yield _arbitrate(state, rules, step, now)
 
 
+def after_child(state: RunState, rules: Rules, step: Step, now: int) -> e.Event:
+    """A child has made its own retries, and may have had effects, so no handler runs it again or replaces it."""
+    handlers = rules.handlers(step.via)
+    if not (handlers and (handler := matching_handler(handlers, state.facts_after(step)))):
+        return e.Settled(now, step.id)
+    if handler.then in ("retry", "fallback") or (handler.then == "skip" and rules.contracts[step.via].writes):
+        if not step.succeeded:
+            return e.Settled(now, step.id, None, f"handler {handler.name}")
+        handler = msgspec.structs.replace(handler, then="escalate")
+    return _handle(state, rules, step, handler, now)
+
+
 def after_lookup(state: RunState, rules: Rules, row: e.Called, found: Outcome, now: int) -> e.Event:
     step = state.steps[row.step]
     assert step.outcome is not None and step.outcome.error is not None
@@ -89,7 +101,7 @@ def after_verification(state: RunState, rules: Rules, step: Step, seen: Outcome,
     return e.ReviewOpened(now, step.id, "uncertain", f"{step.via} reported success, but {doubt}. Did it take effect?")
 
 
-def after_review(state: RunState, row: e.ReviewOpened, answer: e.Reviewed, now: int) -> Iterator[e.Event]:
+def after_review(state: RunState, rules: Rules, row: e.ReviewOpened, answer: e.Reviewed, now: int) -> Iterator[e.Event]:
     step, decision = state.steps[row.step], answer.decision
     said = f"{answer.by} decided: {decision}"
     note = f" They said: {answer.note}" if answer.note else ""
@@ -106,7 +118,10 @@ def after_review(state: RunState, row: e.ReviewOpened, answer: e.Reviewed, now: 
         yield from guard(state, (step.plan.tool, step.via), now)
         yield e.Settled(now, step.id, Outcome(error=Failure("fault", "uncertain", f"Nobody could tell.{note}")), said)
     elif row.kind == "escalation" and decision == "approve":
-        yield e.Settled(now, step.id, _labelled(step), said)
+        if step.succeeded and (verify := rules.contracts[step.via].verify):
+            yield e.Called(now, step.id, verify, purpose="verify")
+        else:
+            yield e.Settled(now, step.id, _labelled(step), said)
     elif row.kind == "escalation":
         yield e.Stopping(now, stop("rejected", f"A review of {step.via} ended with: {decision}.{note}"))
     elif decision != "approve":

@@ -7,7 +7,7 @@ from heptad.core import events as e
 from heptad.core.fold_pursuit import APPLY_PURSUIT
 from heptad.core.state import Advice, RunState, Step
 from heptad.core.transcript import annotated, assistant_message, exchange, tell
-from heptad.core.values import Stop
+from heptad.core.values import Stop, call_digest
 from heptad.errors import StackError
 
 
@@ -17,6 +17,7 @@ def fold(journal: Sequence[e.Event]) -> RunState:
     if request.format > e.JOURNAL_FORMAT:
         raise StackError(f"Run {request.id} has journal format {request.format}. Upgrade Heptad to read it.")
     state = RunState(request, request.at, [{"role": "user", "content": request.input}], set(request.guarded))
+    state.unfinished = request.unfinished
     for event in journal[1:]:
         apply(state, event)
     return state
@@ -34,6 +35,7 @@ def _began(state: RunState, event: e.Began) -> None:
     state.began = event
     state.guarded.update(event.guarded)
     state.standing = event.standing
+    state.unfinished += event.unfinished
 
 
 def _asked(state: RunState, event: e.Asked) -> None:
@@ -76,8 +78,12 @@ def _planned(state: RunState, event: e.Planned) -> None:
     ref = state.refs.pop() if asked_by_model else f"plan_{state.version}"
     step = state.steps[state.version] = Step(state.version, event, event.arguments, event.tool, event.effect, ref)
     state.open_steps.append(step)
-    if event.key_of:  # only the tool that may already have acted knows the key
+    if event.key:
+        step.via, step.touched = event.via or event.tool, True
+    elif event.key_of:
         step.via, step.touched = state.steps[event.key_of].via, True
+    if state.standing:
+        step.stage = state.standing.state
     if asked_by_model:
         state.turns[-1].append(step)
     elif event.name:
@@ -122,11 +128,7 @@ def _returned(state: RunState, event: e.Returned) -> None:
     assert isinstance(row, e.Called | e.Spawned)
     step = state.steps[row.step]
     if isinstance(row, e.Spawned):
-        state.child_reviews.pop(event.call, None)
-        state.elapsed_ms = max(state.elapsed_ms, step.elapsed_at_start_ms + event.elapsed_ms)
-        state.guarded.update(event.guarded)
-        if event.usage:
-            state.usage += event.usage
+        _child_returned(state, step, event)
     elif row.purpose == "consult":
         step.phase, step.consulted[row.tool] = "ready", event.outcome
         return
@@ -137,6 +139,22 @@ def _returned(state: RunState, event: e.Returned) -> None:
         step.touched = True
         if step.in_doubt:
             state.doubts[event.call] = step
+
+
+def _child_returned(state: RunState, step: Step, event: e.Returned) -> None:
+    state.child_reviews.pop(event.call, None)
+    state.elapsed_ms = max(state.elapsed_ms, step.elapsed_at_start_ms + event.elapsed_ms)
+    state.guarded.update(event.guarded)
+    _update_unfinished(state, event.unfinished, event.finished)
+    if event.usage:
+        state.usage += event.usage
+        if not state.request.origin or state.version > state.request.origin.position:
+            state.children_usage += event.usage
+
+
+def _update_unfinished(state: RunState, added: Sequence[e.Unfinished], finished: Sequence[str] = ()) -> None:
+    by_key = {each.key: each for each in (*state.unfinished, *added)}
+    state.unfinished = tuple(each for key, each in by_key.items() if key not in finished)
 
 
 def _reviewed(state: RunState, event: e.Reviewed) -> None:
@@ -180,6 +198,10 @@ def _settled(state: RunState, event: e.Settled) -> None:
     step.phase, step.outcome = "settled", event.outcome or step.outcome
     if step.outcome and step.outcome.shown:
         state.truncated = True
+    if step.touched and step.effect == "idempotent" and step.is_action:
+        calls = dict.fromkeys(call_digest(step.plan.tool, each) for each in (step.plan.arguments, step.arguments))
+        call = e.Unfinished(state.key(step), step.via, tuple(calls))
+        _update_unfinished(state, [call], [call.key] if step.succeeded else [])
     if not state.refs and all(other.phase == "settled" for other in state.open_steps):
         _close_steps(state)
 

@@ -27,6 +27,7 @@ def _moved(state: RunState, event: e.Moved) -> None:
 def _plan_made(state: RunState, event: e.PlanMade) -> None:
     pursuit = state.pursuit
     pursuit.plans.append(event)
+    pursuit.planned_at = state.version
     pursuit.needs, pursuit.doubted = {step.id: step.needs() for step in event.steps}, False
     pursuit.named = {name: step for name, step in pursuit.named.items() if step.succeeded}
 

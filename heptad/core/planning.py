@@ -1,20 +1,19 @@
 """Following a plan: each of its steps becomes an ordinary step once those that it needs are done."""
 
-import re
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
-from typing import Any
+from itertools import dropwhile
 
 import msgspec
 
 from heptad.core import events as e
-from heptad.core import routing, verify
-from heptad.core.conditions import expressions_in, holds, render, vet, vet_growth
+from heptad.core import provenance, routing, verify
+from heptad.core.conditions import holds, render, vet, vet_growth
 from heptad.core.decisions import memory
 from heptad.core.decisions.goal import choose_playbook, inputs_of
-from heptad.core.decisions.tools import refused
+from heptad.core.decisions.tools import refused, under_earlier_key
 from heptad.core.people import in_question
-from heptad.core.plans import Fallback, PlanStep, Playbook, check_steps
+from heptad.core.plans import Fallback, PlanStep, Playbook, check_literals, check_steps
 from heptad.core.routing_tools import matching
 from heptad.core.rules import RESERVE, Rules
 from heptad.core.state import RunState, Step
@@ -25,7 +24,6 @@ from heptad.errors import DefinitionError
 MODEL_MAY_NAME = ("goal", "steps", "today")  # the context stays hidden from it
 MAX_PLANS = 2
 _SHOWN_PER_STEP = 3
-_HAS_DIGIT = re.compile(r"\d")
 
 
 def follow(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
@@ -85,7 +83,7 @@ def tools_for_plan(state: RunState, rules: Rules) -> tuple[list[str], int]:
 
 
 def adopt(state: RunState, rules: Rules, plan: e.PlanMade) -> Iterator[e.Event]:
-    """Locks and quotas are taken first and all at once, so no two runs can each hold what the other needs."""
+    """Locks and quotas are taken first and all at once, so a run holds none of its own while it waits."""
     now = plan.at
     yield plan
     playbook = _playbook(state, rules)
@@ -133,12 +131,12 @@ def read_plan(state: RunState, rules: Rules, answer: Json, now: int) -> e.PlanMa
     try:
         steps = msgspec.convert(answer["steps"], tuple[PlanStep, ...])
         for each in steps:
-            for call in each.calls():
-                _check_call(state, rules, call, closed)
             for source in each.expressions():
                 known = dict.fromkeys(MODEL_MAY_NAME) | {"goal": {"properties": pursuit.inputs}}
                 vet(source, known, condition=source == each.when)
                 vet_growth(source)
+            for call in each.calls():
+                _check_call(state, rules, call, closed)
         check_steps([*steps, *locked], done, rules.limits.max_plan_steps, rules.limits.max_plan_depth, "steps")
     except (msgspec.ValidationError, DefinitionError) as error:
         return str(error)
@@ -167,25 +165,10 @@ def _check_call(state: RunState, rules: Rules, call: PlanStep | Fallback, closed
     schema = rules.contracts[call.tool].input_schema
     for name in set(schema.get("required", ())) - call.args.keys():
         raise DefinitionError(f"{call.tool} needs the argument {name}.")
-    known = as_text(
-        [state.messages[0]["content"], state.pursuit.inputs, state.pursuit.step_results(), schema]
-    ).casefold()
-    for literal in _literals(call.args):
-        if _HAS_DIGIT.search(literal) and literal.casefold() not in known:
-            raise DefinitionError(
-                f"{literal!r} comes from neither the goal nor a step. Use ${{...}}, or submit no steps."
-            )
-
-
-def _literals(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _literals(each)
-    elif isinstance(value, str):
-        if not any(expressions_in(value)):
-            yield from re.findall(r"[A-Za-z0-9_@-]+", value)
-    elif isinstance(value, int | float) and not isinstance(value, bool):
-        yield str(int(value) if value == int(value) else value)
+    check_literals(call, schema, rules.sensitive)
+    known = [state.messages[0]["content"], state.pursuit.inputs, state.pursuit.step_results(), schema]
+    for value in provenance.invented(call.args, known, words_too=_acts(rules, call.tool)):
+        raise DefinitionError(f"{value!r} comes from neither the goal nor a step. Use ${{...}}, or submit no steps.")
 
 
 def _advance(state: RunState, rules: Rules, now: int) -> Generator[e.Event, None, Step | None]:
@@ -195,7 +178,7 @@ def _advance(state: RunState, rules: Rules, now: int) -> Generator[e.Event, None
         step = pursuit.named.get(each.id)
         if step is None or step.phase != "settled" or step.succeeded or each.id in pursuit.skipped:
             continue
-        harmless = not _had_effect(rules, step)
+        harmless = not _had_effect(rules, state.steps[step.plan.same_as or step.id])
         if each.fallback and harmless and not step.plan.fallback and step.refusal != "rejected":
             yield from _begin(state, rules, each, each.fallback, now)
         elif each.optional and harmless:
@@ -206,8 +189,10 @@ def _advance(state: RunState, rules: Rules, now: int) -> Generator[e.Event, None
         return None
     behind_any = False
     for each in steps:  # an effect waits for all that is listed before it, and holds back all that is listed after
-        done, acts = pursuit.step_results(), any(rules.contracts[call.tool].effect != "read" for call in each.calls())
-        waits = each.id not in pursuit.named and each.id not in done
+        if each.id in (done := pursuit.step_results()):
+            continue
+        acts = any(rules.contracts[call.tool].effect != "read" for call in each.calls())
+        waits = each.id not in pursuit.named
         if waits and pursuit.needs[each.id] <= done.keys() and not (acts and behind_any):
             yield from _branch(state, rules, each, now)
         if each.id not in pursuit.step_results():
@@ -240,17 +225,36 @@ def _begin(state: RunState, rules: Rules, each: PlanStep, call: PlanStep | Fallb
     if fault:
         yield from _fail_at_once(state, each, call, fault, now)
     else:
-        fallback = call is not each
-        yield e.Planned(
+        planned = e.Planned(
             now,
             call.tool,
             arguments,
             contract.effect,
             by="plan",
             name=each.id,
-            fallback=fallback,
+            fallback=call is not each,
             handoff=contract.handoff,
+            same_as=_twin(state, rules, each, call.tool, arguments),
         )
+        yield under_earlier_key(state, rules, planned)
+
+
+def _twin(state: RunState, rules: Rules, each: PlanStep, tool: str, arguments: Json) -> int | None:
+    """In a model's plan, an identical step with no other effect since. If that took its fallback, then the fallback."""
+    pursuit = state.pursuit
+    if pursuit.plans[-1].playbook or each.locked:
+        return None
+    begun = [
+        step
+        for step in state.steps.values()
+        if step.id > pursuit.planned_at and step.plan.name not in (None, each.id) and step.refusal != "bad_arguments"
+    ]
+    acted = [step.plan.name for step in begun if _acts(rules, step.via) and not step.plan.same_as]
+    for step in dropwhile(lambda step: acted and step.plan.name != acted[-1], begun):
+        if step.plan.name in pursuit.named and (step.plan.tool, step.plan.arguments) == (tool, arguments):
+            twin = pursuit.named[step.plan.name]
+            return twin.plan.same_as or twin.id
+    return None
 
 
 def _fail_at_once(

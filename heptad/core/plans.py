@@ -3,10 +3,15 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
+import msgspec
+
 from heptad.core.conditions import expressions_in, fields_named
 from heptad.core.goals import Condition, Name
+from heptad.core.schema import checker
 from heptad.core.values import Json, Record
 from heptad.errors import DefinitionError
+
+_OF_EACH_ARGUMENT = ("$schema", "$defs", "definitions", "properties", "patternProperties", "additionalProperties")
 
 
 class Fallback(Record, frozen=True, forbid_unknown_fields=True):
@@ -60,6 +65,17 @@ class Playbook(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def expressions(self) -> Iterator[str]:
         yield from expressions_in([self.answer, self.locks])
         yield from (each for step in self.steps for each in step.expressions())
+
+
+def check_literals(call: PlanStep | Fallback, schema: Json, sensitive: Collection[str] = ()) -> None:
+    """What can be told before any step runs: whether the arguments that hold no expression fit the tool."""
+    fixed = {name: value for name, value in call.args.items() if not any(expressions_in(value))}
+    if len(fixed) < len(call.args):
+        schema = {keyword: schema[keyword] for keyword in _OF_EACH_ARGUMENT if keyword in schema}
+        if schema.get("additionalProperties") is False and "patternProperties" not in schema:
+            fixed |= dict.fromkeys(call.args.keys() - schema.get("properties", {}).keys())
+    if fault := checker(schema, sensitive)(msgspec.json.decode(msgspec.json.encode(fixed))):
+        raise DefinitionError(f"{call.tool} cannot take these arguments: {fault}")
 
 
 def check_steps(steps: Sequence[PlanStep], done: Collection[str], max_steps: int, max_depth: int, at: str) -> None:

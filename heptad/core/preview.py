@@ -35,7 +35,8 @@ def preview(value: Any) -> tuple[Any, str] | None:
     part, notes = _fit(value, "")
     return part, (
         f"{as_text(part)}\n[This is only part of the result: {'; '.join(notes)}. "
-        "To see more, call read_result with such a path and the offset to go on from.]"
+        "To see more, call read_result with such a path and the offset to go on from. "
+        "That works only until you have answered this request.]"
     )
 
 

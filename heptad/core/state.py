@@ -23,6 +23,7 @@ from heptad.core.events import (
     Sought,
     Stopping,
     Understood,
+    Unfinished,
 )
 from heptad.core.roles import Standing
 from heptad.core.stops import REASONS, Status
@@ -50,6 +51,7 @@ class Step(msgspec.Struct):
     passed: tuple[str, ...] = ()  # the kinds of review at which a person let it through
     consulted: dict[str, Outcome] = {}  # for the attempt to come
     considered: Reflected | None = None  # before it ran
+    stage: str = ""  # the role's state when it was asked for
 
     @property
     def is_action(self) -> bool:
@@ -83,6 +85,9 @@ class Turn(Record, frozen=True, dict=True):
     standing: Standing | None = None
     notes: Json = {}  # by service
     at: int = 0  # when its run ended
+    unfinished: tuple[Unfinished, ...] = ()
+    after: int | None = None  # how many turns had ended when its run began
+    moved: bool = False  # its run changed the standing
 
 
 class Advice(NamedTuple):
@@ -100,6 +105,7 @@ class Pursuit(msgspec.Struct):
     questions: list[str] = []  # the inputs that the user was asked for
     assessment: Assessed | None = None
     plans: list[PlanMade] = []
+    planned_at: int = 0
     needs: dict[str, set[str]] = {}  # of the current plan's steps
     named: dict[str, Step] = {}
     skipped: set[str] = set()
@@ -138,9 +144,11 @@ class RunState(msgspec.Struct):
     open_steps: list[Step] = []  # in the order asked, until all of them are settled
     doubts: dict[int, Step] = {}  # by the call whose result may yet arrive
     child_reviews: dict[int, tuple[Review, ...]] = {}
+    unfinished: tuple[Unfinished, ...] = ()
     warnings: set[tuple[str, str]] = set()
     refs: list[str] = []  # call ids of the last reply that have no step yet
     usage: Usage = Usage()
+    children_usage: Usage = Usage()  # part of that; a fork leaves out the original's children
     elapsed_ms: int = 0
     reviews_opened: int = 0
     truncated: bool = False  # the model has seen only part of some result
@@ -182,8 +190,13 @@ class RunState(msgspec.Struct):
         """Without what a fork took over, which the original has paid for."""
         return self.usage - self.request.origin.usage if self.request.origin else self.usage
 
+    @property
+    def conversation(self) -> str | None:
+        """The one that it serves, itself or as a child."""
+        return self.request.parent.conversation if self.request.parent else self.request.conversation
+
     def key(self, step: Step) -> str:
-        return f"{self.request.tenant}:{self.request.id}:{step.plan.key_of or step.id}"
+        return step.plan.key or f"{self.request.tenant}:{self.request.id}:{step.plan.key_of or step.id}"
 
     def facts(self, step: Step | None = None) -> Json:
         """What a condition can see: of the run, and with `step` also of the call that is about to be made."""

@@ -132,7 +132,7 @@ def _react(state: RunState, rules: Rules, happened: e.Event, now: int) -> Iterat
         case e.Reviewed() as answer, e.ReviewOpened() as review:
             yield answer
             if review.step:
-                yield from failure.after_review(state, review, answer, now)
+                yield from failure.after_review(state, rules, review, answer, now)
             elif not state.stop:
                 yield from goal.after_review(state, rules, review, answer, now)
         case e.ChildWaiting(call=call, reviews=reviews), e.Spawned() if reviews != state.child_reviews.get(call, ()):
@@ -164,7 +164,7 @@ def _read_outcome(
 ) -> Iterator[e.Event]:
     step = state.steps[row.step]
     if isinstance(row, e.Spawned):
-        yield e.Settled(now, step.id)  # a child has made its own retries, and may have had effects
+        yield failure.after_child(state, rules, step, now)
     elif row.purpose == "run":
         yield from failure.after_attempt(state, rules, step, now)
     elif row.purpose == "lookup":

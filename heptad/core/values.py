@@ -8,6 +8,7 @@ from blake3 import blake3
 Json = dict[str, Any]
 Message = Json  # in the chat-completions format, with any fields of the provider's own
 Service = Literal["memory", "router", "terminator"]
+_EQUAL_NUMBERS = msgspec.json.Decoder(float_hook=lambda text: int(n) if (n := float(text)).is_integer() else n)
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -94,6 +95,11 @@ class Stop(Record, frozen=True):
 def digest(value: object) -> str:
     """A hash of JSON data that does not depend on the order of keys."""
     return blake3(msgspec.json.encode(value, order="sorted")).hexdigest(16)
+
+
+def call_digest(tool: str, arguments: Json) -> str:
+    """The same for calls that are equal, as those with 50 and 50.0 are."""
+    return digest((tool, _EQUAL_NUMBERS.decode(msgspec.json.encode(arguments))))
 
 
 def as_text(value: object) -> str:

@@ -137,21 +137,24 @@ def _criteria(state: RunState, rules: Rules) -> tuple[str, ...]:
 def _left_blocked(state: RunState) -> list[str]:
     """A caller's goal is not reached if its constraint blocked an action, and the model then found no other way."""
     own = state.request.goal.constraints if state.request.goal else ()
-    blocked = None
+    blocked, found = None, ""
     for step in state.steps.values():
         error = step.outcome.error if step.outcome else None
         if error and step.refusal == "constraint_violated" and error.message.endswith(own):
-            blocked = step
+            blocked, found = step, f"{error.message}."
+        elif error and error.code == "constraint_violated" and any(f": {each}." in error.message for each in own):
+            blocked, found = step, error.message  # in a child
         elif blocked and step.succeeded and (step.via == blocked.via or step.effect != "read"):
             blocked = None
-    return [blocked.outcome.error.message + "."] if blocked and blocked.outcome and blocked.outcome.error else []
+    return [found] if blocked else []
 
 
 def _contradictions(state: RunState, rules: Rules, text: str) -> Iterator[str]:
     """The answer claims a status that no result has. Reads from before the last effect are out of date."""
     actual: dict[str, set[str]] = {}
     for step in state.steps.values():
-        declared = rules.contracts[step.via].status if step.succeeded else None
+        contract = rules.contracts.get(step.via)  # a fork's agent may lack it
+        declared = contract.status if contract and step.succeeded else None
         if step.effect != "read" and (step.succeeded or step.touched):
             actual = {tool: found for tool, found in actual.items() if rules.contracts[tool].effect != "read"}
         if declared and step.outcome and isinstance(step.outcome.value, dict) and declared.field in step.outcome.value:

@@ -11,7 +11,7 @@ from heptad.core import spans
 from heptad.core.conditions import AFTER_CALL, BEFORE_CALL, OF_RUN, expressions_in, vet, vet_growth
 from heptad.core.definition import Contract, Definition
 from heptad.core.goals import Goal
-from heptad.core.plans import Playbook, check_steps
+from heptad.core.plans import Playbook, check_literals, check_steps
 from heptad.core.roles import check_role
 from heptad.core.values import Json
 from heptad.errors import DefinitionError
@@ -130,6 +130,7 @@ def _vet_playbook(
                     raise DefinitionError(f"{call.tool} needs the argument {name}")
                 for name in call.args.keys() - schema.get("properties", call.args).keys():
                     raise DefinitionError(f"{call.tool} takes no {name}, only {', '.join(schema['properties'])}")
+                check_literals(call, schema, offered[call.tool].sensitive)
         with _at(here):
             sources = list(step.expressions())
         _vet_all(sources, OF_RUN, known | {"steps": {"properties": results}}, here, condition=False)

@@ -148,9 +148,11 @@ def shown_events(journal: Sequence[e.Event], redactor: Redactor = ALWAYS) -> lis
 
 def shown_event(position: int, event: e.Event, sensitive: tuple[str, ...], redactor: Redactor = ALWAYS) -> Json:
     fields: Json = msgspec.to_builtins(event)
+    fields.pop("unfinished", None)  # a short secret can be guessed from the digest of its call
     if isinstance(event, e.Admitted):
         fields.pop("context", None)
         fields.pop("history", None)
+        fields.pop("known", None)
     elif isinstance(event, e.Planned):
         fields["arguments"] = without_context(event, fields["arguments"])
     elif isinstance(event, e.ChildWaiting):

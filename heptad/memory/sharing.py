@@ -32,7 +32,7 @@ async def count_citations(store: Store, state: RunState, definition: Definition)
     request = state.request
     assert state.began and definition.memory
     needed = (await store.config(state.began.config)).memory_for(definition.name, definition.memory).share_after_runs
-    scope = own_scope(request.tenant, request.user, request.conversation)
+    scope = own_scope(request.tenant, request.user, state.conversation)
     for parts in cited_facts(state) if needed and scope else ():
         entry = Fact(*parts, FACT, 0, None)
         if folded(entry.subject) == USER:  # it would be untrue of everyone else

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -43,9 +44,9 @@ class Budget:
         self._dearest, self._under_way = max(costs.values(), default=0.0), 0
         self._changed = asyncio.Condition()
 
-    def charge(self, view: RunView) -> None:
-        self.spent += view.usage.cost - self._costs.get(view.id, 0.0)
-        self._costs[view.id], self._dearest = view.usage.cost, max(self._dearest, view.usage.cost)
+    def charge(self, run: str, cost: float) -> None:
+        self.spent += cost - self._costs.get(run, 0.0)
+        self._costs[run], self._dearest = cost, max(self._dearest, cost)
 
     @asynccontextmanager
     async def allowance(self, begun: bool) -> AsyncIterator[bool]:
@@ -155,10 +156,22 @@ class Batch:
             if not allowed:
                 return None
             view = await self._patiently(lambda: self._runs.submit(self._tenant, self._target, request))
-            self._budget.charge(view)
+            stopped = view.stop and view.status != "succeeded"
+            self._budget.charge(view.id, view.usage.cost + (await self._unreported(view.id) if stopped else 0))
         self._tally.found += begun
         self._tally.started += not begun
         return view
+
+    async def _unreported(self, run: str) -> float:
+        """The cost so far of children that were cancelled, which their parents' usage leaves out."""
+        journal, cost = await self._patiently(lambda: self._runs.journal(self._tenant, run)), 0.0
+        withdrawn = {event.call for event in journal if isinstance(event, e.Withdrawn)}
+        for position, event in enumerate(journal):
+            if isinstance(event, e.Spawned):
+                with suppress(NotFound):  # the run stopped before the child began
+                    child = await self._patiently(partial(self._runs.get, self._tenant, child_id(run, position)))
+                    cost += await self._unreported(child.id) + (child.usage.cost if position in withdrawn else 0)
+        return cost
 
     async def _effect_of(self, run: str) -> str | None:
         """A tool by which the run, or one below it, may have changed something."""

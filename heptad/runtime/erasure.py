@@ -13,6 +13,7 @@ import msgspec
 from heptad.core import events as e
 from heptad.core.decisions.memory import as_turn
 from heptad.core.fold import fold
+from heptad.core.state import Turn
 from heptad.core.stops import stop
 from heptad.errors import StackError, Unavailable
 from heptad.memory.facts import Wanted, own_scope
@@ -126,13 +127,18 @@ async def _traces_of(store: Store, tenant: str, runs: list[str]) -> tuple[set[st
                 blobs.update(
                     each.outcome.blob for each in journal if isinstance(each, e.Returned) and each.outcome.blob
                 )
-                if conversation and codec.too_large(turn := codec.encode(as_turn(fold(journal)))):
+                for turn in filter(codec.too_large, _stored_forms(as_turn(fold(journal))) if conversation else ()):
                     blobs.update(BLOB_NAME.findall(await codec.spill(store.blobs, tenant, turn)))
             except BlobsAway:
                 raise
             except StackError:  # an erasure that was cut short has taken its blobs
                 pass
     return blobs, conversations
+
+
+def _stored_forms(turn: Turn) -> set[str]:
+    """A large turn is found by its hash, and earlier versions stored fewer of its fields."""
+    return {codec.encode(turn), codec.encode(Turn(turn.messages, turn.guarded, turn.standing, turn.notes, turn.at))}
 
 
 async def _erase_conversations(store: Store, keys: set[str]) -> None:

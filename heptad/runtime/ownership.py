@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from heptad.core import constraints
 from heptad.core import events as e
 from heptad.core.decisions.memory import as_turn
 from heptad.core.driver import Driver
+from heptad.core.goals import Goal
 from heptad.core.rules import Rules
 from heptad.core.state import RunState
 from heptad.core.step import wake_at
@@ -118,6 +120,7 @@ class Ownership(Driver):
 
     def _child(self, position: int, row: e.Spawned, target: Target, now: int) -> Op:
         state, request = self.state, self.state.request
+        objective, (binding, known) = state.steps[row.step].arguments["goal"], constraints.for_child(state)
         admitted = e.Admitted(
             now,
             format=e.JOURNAL_FORMAT,
@@ -126,7 +129,9 @@ class Ownership(Driver):
             app=target.app,
             agent=target.agent,
             definition=target.definition,
-            input=state.steps[row.step].arguments["goal"],
+            input=objective,
+            goal=Goal(objective.strip() or row.tool, binding) if binding else None,
+            known=known or None,
             user=request.user,
             context=request.context,
             task=request.task,
@@ -135,6 +140,7 @@ class Ownership(Driver):
             timezone=request.timezone,
             parent=row.parent,
             guarded=tuple(sorted(state.guarded)),
+            unfinished=state.unfinished,
         )
         return creation([admitted], target, digest="child")
 
@@ -147,8 +153,9 @@ class Ownership(Driver):
         if state.stop:
             view = codec.encode(run_view(state))
             op["view"] = not codec.too_large(view) and view
-            if not (self._ended or state.request.parent):  # a parent's usage includes its children's
-                op["spent"] = (state.own_usage.tokens, state.own_usage.cost)
+            if not self._ended:  # each child is charged for itself, since one that is cancelled never reports
+                own, children = state.own_usage, state.children_usage
+                op["spent"] = (own.tokens - children.tokens, own.cost - children.cost)
         if (wake := wake_at(state, self.rules)) is not None:
             op["wake_in_ms"] = max(0, wake - now)
         if self.conversation:

@@ -8,6 +8,14 @@ from heptad.core.values import Failure, Json, Outcome
 from heptad.store.store import Store, run_key
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 0.5
+DEADLOCK = Outcome(
+    error=Failure(
+        "business",
+        "deadlock",
+        "The run that holds one of its locks waits for a lock of its parent's. List both in the parent's playbook.",
+        unapplied=True,
+    )
+)
 
 
 async def reserve(store: Store, state: RunState, wanted: Json) -> Outcome:
@@ -24,6 +32,8 @@ async def reserve(store: Store, state: RunState, wanted: Json) -> Outcome:
     while (reply := await store.partition_of(request.app).call(op, None))[0] == "locked":
         await asyncio.sleep(pause_s)
         pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+    if reply[0] == "deadlock":
+        return DEADLOCK
     if reply[0] == "spent":
         message = f"{reply[1].rpartition(':')[2]} has too few calls left today (UTC) for the whole plan."
         return Outcome(error=Failure("business", "quota_exhausted", message, unapplied=True))

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from heptad.core.values import Failure, Json, Outcome
+from heptad.runtime.reservations import DEADLOCK
 
 _DAY_MS = 86_400_000
 
@@ -10,13 +11,19 @@ _DAY_MS = 86_400_000
 class Reservations:
     def __init__(self) -> None:
         self._holders: dict[str, str] = {}
+        self._waits: dict[str, str] = {}  # the lock that each run is waiting for
         self._used: Counter[tuple[int, str]] = Counter()
         self._reserved: dict[str, Counter[tuple[int, str]]] = defaultdict(Counter)
 
     def reserve(self, run: str, wanted: Json, now: int) -> Outcome | None:
         """None while another run holds one of the locks. A child works under its ancestors' locks."""
-        if any(not f"{run}~".startswith(f"{self._holders.get(lock, run)}~") for lock in wanted["locks"]):
-            return None
+        self._waits.pop(run, None)
+        for lock in wanted["locks"]:
+            if not _is_within(run, holder := self._holders.get(lock, run)):
+                if self._waits_for(holder, run):
+                    return DEADLOCK
+                self._waits[run] = lock
+                return None
         self._used -= self._reserved.pop(run, Counter())
         day = now // _DAY_MS
         for tool, (count, per_day) in wanted["quotas"].items():
@@ -39,8 +46,21 @@ class Reservations:
         return None
 
     def release(self, run: str) -> None:
+        self._waits.pop(run, None)
         self._used -= self._reserved.pop(run, Counter())
         self._holders = {lock: holder for lock, holder in self._holders.items() if holder != run}
+
+    def _waits_for(self, holder: str, run: str) -> bool:
+        """A run waits for its children, and so for whoever holds the locks that they want."""
+        awaited = [holder]
+        for each in awaited:
+            locks = [lock for waiter, lock in self._waits.items() if _is_within(waiter, each)]
+            awaited += {self._holders.get(lock, each) for lock in locks} - set(awaited)
+        return any(_is_within(run, each) for each in awaited)
+
+
+def _is_within(run: str, other: str) -> bool:
+    return f"{run}~".startswith(f"{other}~")
 
 
 def _spent(message: str) -> Outcome:

@@ -5,6 +5,8 @@ from desk import TOOLS, called, desk, errors, told
 
 from heptad import Agent, Fallback, Input, PlanStep, Playbook, ToolError, tool
 from heptad.core.config import Config, ToolRule
+from heptad.core.events import Reviewed
+from heptad.core.view import position_of
 from heptad.errors import DefinitionError
 from heptad.testing import ScriptedModel, call
 
@@ -14,6 +16,7 @@ PAY = PlanStep("pay", "refund", ORDER | {"amount": "${steps.look.total}"}, when=
 GIFT = PlanStep("gift", "voucher", ORDER)
 REFUSED, DOWN = ToolError("Refused.", "refused", unapplied=True), ToolError("Down.", "down")
 LOOK_7 = {"id": "again", "tool": "get_order", "args": {"order_id": "7"}}
+PAY_7 = {"id": "pay", "tool": "refund", "args": {"order_id": "7", "amount": 7}}
 
 
 def book(*steps, **options):
@@ -117,6 +120,13 @@ def test_the_model_that_writes_the_answer_cannot_redo_the_plan():
     ("steps", "fault"),
     [
         ([LOOK_7 | {"args": {"order_id": "99"}}], "neither the goal"),
+        ([LOOK_7 | {"args": {"order_id": "${'9' + '9'}"}}], "'99' comes from neither"),
+        ([LOOK_7 | {"args": {"order_id": "99-${today}"}}], "'99-' comes from neither"),
+        ([PAY_7 | {"args": {"order_id": "eve", "amount": 7}}], "'eve' comes from neither"),
+        ([PAY_7 | {"args": {"order_id": "7", "amount": "${9000}"}}], "9000 comes from neither"),
+        ([PAY_7, PAY_7 | {"id": "more", "args": {"order_id": "7", "amount": "7"}}], "cannot take"),
+        ([PAY_7, PAY_7 | {"id": "more", "args": {"order_id": "${today}", "amount": "7"}}], "cannot take"),
+        ([PAY_7, LOOK_7 | {"args": {"order_id": "7", "day": "${today}"}}], "unknown field"),
         ([LOOK_7 | {"args": {"order_id": "${steps.later.id}"}}], "not an earlier step"),
         ([LOOK_7 | {"args": {"order_id": "${context.secret}"}}], "undeclared"),
         ([LOOK_7 | {"when": "1 + 1"}], "true or false"),
@@ -134,7 +144,50 @@ def test_a_models_plan_is_checked_before_any_of_it_runs(steps, fault):
     assert "refunded" in told(h)
 
 
-@pytest.mark.parametrize(("step", "words"), [(PAY, "no steps.look"), (PlanStep("s", "refund"), "needs the argument")])
+@pytest.mark.parametrize(
+    ("order", "amount", "runs"),
+    [
+        ("ORD-19001", 1200.5, True),
+        ("ORD-19001", 300, True),
+        ("the last order", 300, True),
+        ("ORD-1", 300, False),
+        ("ORD-19001", 900, False),
+        ("ORD-19001", 200, False),
+    ],
+)
+def test_a_value_in_a_models_plan_must_stand_whole_in_the_request(order, amount, runs):
+    h = desk(plan(PAY_7 | {"args": {"order_id": order, "amount": amount}}), plan(), "Done.", planning="planned")
+    h.run_sync("Refund $1,200.50 or 三百 for\nORD-19001.")
+    assert called(h) == ["refund"] * runs
+
+
+@pytest.mark.parametrize(
+    ("between", "tools"),
+    [
+        (LOOK_7, ["refund", "get_order"]),
+        (LOOK_7 | {"tool": "voucher"}, ["refund", "voucher", "refund"]),
+    ],
+)
+def test_identical_steps_of_a_models_plan_run_once_unless_another_effect_is_between(between, tools):
+    same = PAY_7 | {"id": "same", "args": {"order_id": "7", "amount": "${steps.pay.refunded}"}}
+    h = desk(plan(PAY_7, between, same), "Done.", planning="planned")
+    assert (h.run_sync("Refund 7").output, called(h)) == ("Done.", tools)
+
+
+def test_identical_steps_share_one_fallback():
+    pay = PAY_7 | {"fallback": {"tool": "voucher", "args": {"order_id": "7"}}}
+    h = desk(plan(pay, pay | {"id": "same"}), "Done.", planning="planned", stand_ins={"refund": REFUSED})
+    assert (h.run_sync("Refund 7").output, called(h)) == ("Done.", ["refund", "voucher"])
+
+
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [
+        (PAY, "no steps.look"),
+        (PlanStep("s", "refund"), "needs the argument"),
+        (PlanStep("s", "refund", ORDER | {"amount": "lots"}), "cannot take"),
+    ],
+)
 def test_a_playbook_is_checked_at_load(step, words):
     with pytest.raises(DefinitionError, match=words):
         desk(playbooks=book(step))
@@ -154,6 +207,20 @@ def test_a_lock_is_held_through_an_approval():
     assert (second.status, other.status) == ("running", "waiting")
     first.reviews[0].decide_sync("approve")
     assert second.wait_sync().status == "waiting"
+
+
+def test_of_two_children_that_want_each_others_parents_locks_one_gives_way():
+    gift = tool(lambda order_id: 1, effect="write", name="voucher", description="Give.", approval=True)
+    locking = {"locks": ["${goal.id}"], "match": [r"(?P<id>\w) ?(?P<other>\w)?"]}
+    child = Agent("child", description="Look.", model="ollama:unused", tools=TOOLS, playbooks=book(LOOK, **locking))
+    ask = PlanStep("ask", "child", {"goal": "${goal.other}"})
+    h = desk(tools=[gift, child], playbooks=book(GIFT, ask, **locking))
+    first, second = h.run_sync("A B"), h.run_sync("B A")
+    h._world.feed(h._find(first), Reviewed(0, position_of(first.reviews[0].id), "approve", "a test"))
+    h.advance_sync(5)
+    assert h.get(first).status == "running"
+    assert "deadlock" in second.reviews[0].decide_sync("approve").stop.message
+    assert first.wait_sync().status == "succeeded"
 
 
 def test_the_next_model_and_then_a_playbook_stand_in():

@@ -41,6 +41,25 @@ def test_a_lock_is_held_through_an_approval_and_a_quota_is_reserved(agent):
     assert third.status == "failed" and "too few calls left" in third.stop.message
 
 
+def test_only_a_wait_that_would_close_a_circle_is_refused(stack):
+    def ask(op, run, *locks):
+        request = {"op": op, "run": f"circle:{run}", "plan": 1, "locks": locks, "quotas": []}
+
+        async def send():
+            return await stack.store.partitions[0].call(request)
+
+        return stack.call(send())
+
+    assert [ask("reserve_plan", run, run.upper()) for run in "abc"] == [["held"]] * 3
+    assert ask("reserve_plan", "a~c1", "A") == ["held"]
+    assert ask("reserve_plan", "a~c2~c1", "B") == ask("reserve_plan", "b~c1", "C") == ["locked"]
+    assert ask("reserve_plan", "c~c1", "A") == ["deadlock"]
+    ask("release_plan", "b~c1")
+    assert ask("reserve_plan", "c~c2", "A") == ["locked"]
+    for run in "abc":
+        ask("release_plan", run)
+
+
 def test_no_condition_is_judged_by_the_beginning_of_a_huge_result(agent):
     run = agent.run_sync("screen visitor39999")
     assert run.status == "failed" and "cannot be worked out" in run.stop.message

@@ -30,7 +30,9 @@ def test_with_no_cause_there_is_no_reflection():
     assert (findings(h, h.run_sync("Go")), len(h.prompts)) == ([], 2)
 
 
-@pytest.mark.parametrize(("seconds", "text", "cause"), [(4, "", "slow"), (0, "x" * 9000, "large")], ids=["s", "l"])
+@pytest.mark.parametrize(
+    ("seconds", "text", "cause"), [(4, "", "slow"), (0, "x" * 10_000, "large"), (0, "单" * 2000, "large")], ids="slz"
+)
 def test_slow_and_large_steps_are_causes(seconds, text, cause):
     h = reflecting(LOOK, "Done.", stand_ins={"get_order": lambda order_id: h.spend(seconds) or {"text": text}})
     assert findings(h, h.run_sync("Go")) == [("after", cause, "rule")]

@@ -69,3 +69,9 @@ def test_only_a_sure_failure_is_a_failure(error, state):
 def test_a_role_is_checked_at_load(state, words):
     with pytest.raises(DefinitionError, match=words):
         desk(role=Role(name="r", initial="a", states={"a": state}))
+
+
+def test_the_same_call_is_progress_while_it_moves_the_role_on():
+    states = {str(n): RoleState(transitions=[Transition(event="get_order", to=str(min(n + 1, 4)))]) for n in range(5)}
+    h = desk(*[LOOK] * 12, role=Role(name="steps", initial="0", states=states))
+    assert (h.run_sync("Go").stop.reason, len(h.calls)) == ("no_progress", 7)

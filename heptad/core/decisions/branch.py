@@ -122,5 +122,6 @@ def _spawn(state: RunState, rules: Rules, step: Step, now: int) -> Event:
         seconds,
         None if tokens is None else tokens // siblings,
         None if cost is None else cost / siblings,
+        state.conversation,
     )
     return Spawned(now, step.id, step.via, share)

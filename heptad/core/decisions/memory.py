@@ -17,6 +17,7 @@ from heptad.core.words import best_matches, terms
 
 _SQUEEZES = (1.0, 0.6, 0.25, 0.06)  # what is left of a conversation that its server keeps refusing
 _LEAST_ROOM = 200
+_MOST_UNFINISHED = 100
 _EXCERPTS, _EXCERPT_CHARS = 2, 500
 _UNAVAILABLE = {"source": "runtime", "text": "Memory and documents could not be read just now. Do not guess at them."}
 
@@ -87,7 +88,17 @@ def as_turn(state: RunState) -> Turn:
             messages = [with_recalled(messages[0], _recalled(state)), *messages[1:]]
     if leanings:
         notes["memory"] = leanings
-    return Turn(messages, tuple(sorted(state.guarded - cleared)), state.standing, notes, state.ended_at or 0)
+    began = state.began if state.request.app else None  # an imported turn never ran
+    return Turn(
+        messages,
+        tuple(sorted(state.guarded - cleared)),
+        state.standing,
+        notes,
+        state.ended_at or 0,
+        state.unfinished[-_MOST_UNFINISHED:],
+        began.history[1] if began else None,
+        began is not None and began.standing != state.standing,
+    )
 
 
 def applies(rules: Rules) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from heptad.core import events as e
+from heptad.core import tokens
 from heptad.core.conditions import holds
 from heptad.core.decisions.tools import refused
 from heptad.core.people import RUN_REVIEW_TTL_MS, ask_person
@@ -13,7 +14,6 @@ from heptad.core.signals import LIBRARY, Case, Signal
 from heptad.core.state import RunState, Step
 from heptad.core.values import Json, Outcome, as_text
 
-_CHARS_PER_TOKEN = 4
 _NOT_FINDINGS = ("rejected", "stopped", "unconfirmed", "reconsider")  # somebody has judged these already
 _WARMER = 0.3
 
@@ -143,7 +143,7 @@ def _cause(rules: Rules, step: Step) -> str:
         return "critical"
     if step.attempts and step.took_ms >= 1000 * reflection.slow_s:
         return "slow"
-    return "large" if len(outcome.shown or as_text(outcome.value)) >= _CHARS_PER_TOKEN * reflection.large_tokens else ""
+    return "large" if tokens.count(outcome.shown or as_text(outcome.value)) >= reflection.large_tokens else ""
 
 
 def _ask_model(rules: Rules, point: e.Point, step: int, cause: str, now: int) -> e.Asked | None:

@@ -181,7 +181,7 @@ def _counts_as_repeat(step: Step, rules: Rules) -> bool:
 def _fingerprint(step: Step) -> str:
     outcome = step.outcome
     assert outcome is not None
-    return digest((step.plan.tool, step.arguments, outcome.blob or outcome.value, outcome.error))
+    return digest((step.stage, step.plan.tool, step.arguments, outcome.blob or outcome.value, outcome.error))
 
 
 _FUSES = (_invalid_output, _unknown_tool, _repeated_failure, _no_progress)

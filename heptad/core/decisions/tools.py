@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from heptad.core.events import Event, Planned, Settled
 from heptad.core.routing import on_offer
 from heptad.core.routing_tools import FIND
 from heptad.core.rules import PAGER, Rules, as_function
 from heptad.core.state import RunState
 from heptad.core.transcript import parse_arguments
-from heptad.core.values import Failure, Json, Outcome, Reply, digest
+from heptad.core.values import Failure, Json, Outcome, Reply, call_digest, digest
 
 CUT_OFF = ("length", "content_filter")
 _CALL_MARKUP = re.compile(r"<tool_call>|<function=|<\|python_tag\|>|\[TOOL_CALLS\]|<｜tool▁call|<｜DSML｜")
@@ -62,8 +64,8 @@ def plan(state: RunState, rules: Rules, reply: Reply, now: int) -> Iterator[Even
             if effect != "read":
                 since_effect.clear()
             since_effect[action] = step
-        key_of = _unfinished_twin(state, name, arguments) if effect == "idempotent" else None
-        yield Planned(now, name, arguments, effect, handoff=rules.contracts[name].handoff, same_as=twin, key_of=key_of)
+        planned = Planned(now, name, arguments, effect, handoff=rules.contracts[name].handoff, same_as=twin)
+        yield under_earlier_key(state, rules, planned) if state.unfinished else planned
 
 
 def refused(code: str, message: str) -> Failure:
@@ -101,10 +103,14 @@ def _unconfirmed(state: RunState, rules: Rules, reply: Reply) -> Failure | None:
     return refused("unconfirmed", "Not run yet. Check that this is the right tool. If it is, call it again.")
 
 
-def _unfinished_twin(state: RunState, name: str, arguments: Json) -> int | None:
-    """An identical step that failed and yet may have taken effect: asking again must reuse its key."""
-    for step in reversed(state.steps.values()):
-        if step.plan.tool == name and step.arguments == arguments and step.phase == "settled":
-            unfinished = not step.succeeded and (step.touched or step.plan.key_of)
-            return (step.plan.key_of or step.id) if unfinished else None
-    return None
+def under_earlier_key(state: RunState, rules: Rules, planned: Planned) -> Planned:
+    """A call that repeats an unfinished one takes over its key, unless another step is doing so."""
+    if planned.effect != "idempotent" or planned.same_as:
+        return planned
+    call = call_digest(planned.tool, planned.arguments)
+    taken = {step.plan.key for step in state.open_steps if step.phase != "settled"}
+    for each in state.unfinished:
+        if call in each.calls and each.key not in taken:
+            fell_back = each.via != planned.tool and each.via in rules.contracts
+            return replace(planned, key=each.key, via=each.via if fell_back else None)
+    return planned

@@ -6,19 +6,20 @@ BENCH_DIR holds stub_llm.py, which needs uvloop and orjson.
 
 import argparse
 import asyncio
+import itertools
 import json
 import statistics
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import uvloop
 from support_app import support
 from support_load import Served, fresh_stack, orders, stub_model
 
-from heptad import Agent, Memory, Role, RoleState, Tool, Toolset, Transition, tool
+from heptad import Agent, AsyncClient, Memory, Role, RoleState, Tool, Toolset, Transition, tool
 from heptad.testing.model_server import ModelServer
 
 IN_FLIGHT = 2000
@@ -176,6 +177,38 @@ def python(served: Served, arguments: argparse.Namespace) -> dict:
         }
 
 
+def sizes(served: Served, arguments: argparse.Namespace) -> dict:
+    """One run alone through each interface, with a message of 1, 10 and 100 KB: the median in ms."""
+
+    async def time_each(agent: Agent) -> dict:
+        connection = await served.connect()
+
+        async def by_http(text: str) -> str:
+            return (await connection.post({"agent": agent.name, "input": text, "wait": True}))[1]["output"]
+
+        async def by_python(text: str) -> str:
+            return (await agent.run(text)).output
+
+        async def by_client(text: str) -> str:
+            return (await client.run(agent.name, text)).output
+
+        async def by_stream(text: str) -> str:
+            return [event async for event in client.stream(agent.name, text)][-1]["run"].output
+
+        took = defaultdict(list)
+        async with AsyncClient(served.service.url, served.service.key) as client:
+            for _, kb, run in itertools.product(range(30), (1, 10, 100), (by_http, by_python, by_client, by_stream)):
+                order, began = f"ORD-{next(orders)}", time.perf_counter()
+                output = await run(f"Where is my order {order}? " + "It has still not come to my door. " * 30 * kb)
+                took[f"{run.__name__}_{kb}_kb"].append(time.perf_counter() - began)
+                assert output == f"A ticket is open for {order}.", output
+        return {name: round(1000 * statistics.median(each), 1) for name, each in took.items()}
+
+    with stub_model(arguments.bench, arguments.stub_python) as url:
+        served.offer(agent := support(url))
+        return uvloop.run(time_each(agent))
+
+
 def idle(served: Served, arguments: argparse.Namespace) -> dict:
     """The demo's app, served and left alone."""
     with subprocess.Popen([sys.executable, "-m", "heptad", "serve", "heptad.demo.app", "--port", "0"]) as server:
@@ -192,7 +225,7 @@ def idle(served: Served, arguments: argparse.Namespace) -> dict:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (in_flight, everything, conversation, overload, python, idle)}
+    cases = {case.__name__: case for case in (in_flight, everything, conversation, overload, python, sizes, idle)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bench", type=Path)
     parser.add_argument("cases", nargs="+", choices=cases)

@@ -28,6 +28,7 @@ from heptad.store.store import Store, conversation_key
 
 _ADVICE_PATIENCE_S = 30.0
 _SILENT_PATIENCE_S = 1.0
+_SCORE_PATIENCE_S = 3.0  # for a router or terminator that is up, since a run does well enough without
 
 
 class LiveRun:
@@ -112,8 +113,10 @@ class Caller:
         with suppress(TimeoutError):
             async with asyncio.timeout(_SILENT_PATIENCE_S if service in self._silent else patience_s):
                 for _ in range(2):  # the first may go to an actor that has since retired
+                    await self._executors.find(f"@{service}", 0)
                     dispatch = Dispatch(self._executors, f"@{service}", 0, call, patience_s, run.partition, "")
-                    outcome = await dispatch.read()
+                    async with asyncio.timeout(None if service == "memory" else _SCORE_PATIENCE_S):
+                        outcome = await dispatch.read()
                     if not (outcome.error and outcome.error.code == "executor_lost"):
                         self._silent.discard(service)
                         return outcome

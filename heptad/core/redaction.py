@@ -33,7 +33,8 @@ _PHONE = re.compile(
     rf"|(?:\([2-9]\d\d\)[{_GAP}]?|[2-9]\d\d[{_GAP}])\d{{3}}[{_GAP}]\d{{4}})(?!\d)"  # North America
 )
 _LOOKS_SECRET = re.compile(
-    r"\b(?:hk_|sk-)[\w-]{16,}|(?<=[Bb]earer )[\w.~+/=-]{8,}|(?<=://)[^/\s@]{1,500}(?=@)|(?<=password=)[^\s&'\"]+"
+    r"\b(?:hk_|sk-)[\w-]{16,}|(?<=[Bb]earer )[\w.~+/=-]{8,}|(?<=://)[^/\s@]{1,500}(?=@)|(?<=password=)[^\s&'\"]+",
+    re.ASCII,  # Chinese has no spaces, and would count as part of the word
 )
 _LATIN = string.ascii_letters + string.digits
 _MOST_GROUPS, _LONGEST_GROUP = 5, 8

@@ -10,9 +10,11 @@ from heptad.core.values import Record, digest
 
 Cause = Literal["none", "tool", "planning", "data"]
 _THANKS = re.compile(r"(?<!no )(?<!no, )\b(?:thanks|thank you|thx)\b|谢谢|多谢|感谢|謝謝|多謝|感謝")
-_COMPLAINT = re.compile(r"\b(?:but|not|wrong|still|nothing)\b|n['’]t\b|但|不对|不對|没有|沒有|还是|還是")
+_COMPLAINT = re.compile(r"\b(?:but|not|wrong|still|nothing)\b|n['’]t\b|[不没沒未无無错錯但却卻仍]|还是|還是|可是")
+_NO_COMPLAINT = re.compile("[不没沒][错錯]|[没沒]有?(?:问题|問題)|[没沒]事|不好意思")
 _NOT_WORDS = re.compile(r"\W+")
-_SHORTEST_QUESTION = 6  # "yes" twice is no repeated question
+_SHORTEST_QUESTION, _SHORTEST_IN_CHINESE = 6, 4  # "yes" twice is no repeated question
+_CHINESE = re.compile(r"[\u4e00-\u9fff]")
 _CAUSES: dict[str, Cause] = {
     "missing_input": "data",
     "infeasible": "data",
@@ -66,12 +68,15 @@ def confidence(state: RunState) -> float | None:
 def reaction_to(previous: Turn, message: str) -> Literal["thanks", "repeat"] | None:
     if len(message) > 1000:
         return None
-    said = _words(message)
-    if len(said) >= _SHORTEST_QUESTION and said == _words(
-        previous.messages[0]["content"][:2000].partition("\n\n[Runtime]")[0]
-    ):
+    text, said = message.casefold(), _words(message)
+    if said == _words(previous.messages[0]["content"][:2000].partition("\n\n[Runtime]")[0]) and _is_question(text):
         return "repeat"
-    return "thanks" if _THANKS.search(message.casefold()) and not _COMPLAINT.search(message.casefold()) else None
+    return "thanks" if _THANKS.search(text) and not _COMPLAINT.search(_NO_COMPLAINT.sub("", text)) else None
+
+
+def _is_question(text: str) -> bool:
+    asked = _words(_THANKS.sub("", text))
+    return len(asked) >= (_SHORTEST_IN_CHINESE if _CHINESE.search(asked) else _SHORTEST_QUESTION)
 
 
 def _words(text: str) -> str:

@@ -21,9 +21,13 @@ from heptad.core.values import as_text
 TYPE_CHECK = "_output_type"  # runs the output type's own validators, and is no check of success
 _WORK = ("results", "calls", "steps", "role")  # a constraint on the inputs alone says nothing of success
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL)
-_CLAUSE_END = re.compile(r"[.!?;,\n。！？；，]|\bbut\b")
+_CLAUSE_END = re.compile(r"[.!?;,\n。！？；，]|\bbut\b|但|不过|不過|可是")
 _HEDGE = re.compile(
-    r"\b(?:not|never|no|yet|will|would|once|if|when|until|before|can|cannot)\b|n['’]t\b|[不没未将会待若]|如果"
+    r"\b(?:not|never|no|yet|will|would|once|if|when|until|before|can|cannot)\b|n['’]t\b|[不没沒未将將会會待若]|如果"
+)
+_NO_HEDGE = re.compile(  # words that merely hold one of those characters
+    "[会會][员員议議话話计計场場]|已[经經]?[将將]|麻[将將]|[期招接]待的|若干"
+    "|不(?:好意思|用[担擔]心|必[担擔]心|久前|[锈鏽][钢鋼]|[仅僅错錯])|[没沒](?:[错錯]|问题|問題)"
 )
 
 
@@ -173,6 +177,6 @@ def _claims(declared: StatusField, text: str) -> set[str]:
     for value, phrases in declared.phrases.items():
         pattern = re.compile("|".join(rf"(?<![a-z]){re.escape(p.casefold())}(?![a-z])" for p in phrases or (value,)))
         for clause in _CLAUSE_END.split(text.casefold()):
-            if (found := pattern.search(clause)) and not _HEDGE.search(clause[: found.start()]):
+            if (found := pattern.search(clause)) and not _HEDGE.search(_NO_HEDGE.sub("", clause[: found.start()])):
                 claimed.add(value)
     return claimed

@@ -1,6 +1,6 @@
 """Journals as JSON lines. A line that would be too large has its bulk moved to blobs, and says where they belong."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -32,7 +32,11 @@ def decode_events(lines: str) -> list[Event] | None:
 
 
 def too_large(lines: str) -> bool:
-    return len(lines) > MAX_INLINE_BYTES
+    return len(lines) > MAX_INLINE_BYTES // 4 and _bytes_in(lines) > MAX_INLINE_BYTES
+
+
+def _bytes_in(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode())
 
 
 async def load_events(blobs: Blobs, tenant: str, lines: str) -> list[Event]:
@@ -65,17 +69,20 @@ async def spill(blobs: Blobs, tenant: str, lines: str) -> str:
 async def _spill_line(blobs: Blobs, tenant: str, line: str) -> str:
     spilled: list[tuple[list[str | int], str]] = []
 
-    async def shrink(value: Any, path: list[str | int]) -> Any:
+    async def shrink(value: Any, path: list[str | int], size: Callable[[str], int]) -> Any:
         """The innermost large values go first, so that one text is one blob wherever it appears."""
-        if not too_large(encode(value)):
+        if size(encode(value)) <= MAX_INLINE_BYTES:
             return value
         if isinstance(value, dict | list):
             for key in value if isinstance(value, dict) else range(len(value)):
-                value[key] = await shrink(value[key], [*path, key])
-            if not too_large(encode(value)):
+                value[key] = await shrink(value[key], [*path, key], size)
+            if size(encode(value)) <= MAX_INLINE_BYTES:
                 return value
         spilled.append((path, await blobs.put(tenant, value)))
         return None
 
-    record = await shrink(msgspec.json.decode(line), ["record"])
+    record = msgspec.json.decode(line)
+    # Erasure finds a turn's blobs by spilling it again, and some stored turns were measured in characters alone.
+    for size in (len, _bytes_in):
+        record = await shrink(record, ["record"], size)
     return encode({"spilled": spilled, "record": record})

@@ -12,6 +12,7 @@ import pytest
 from heptad.errors import BadRequest, StackError
 from heptad.pipelines.batch_files import RowFile
 from heptad.pipelines.batch_results import results_file
+from heptad.store import codec
 from heptad.store.blobs import Blobs, BlobsAway, outlasting
 
 VALUE = {"text": "订单" * 200_000}
@@ -127,3 +128,11 @@ async def test_a_bad_address_names_the_setting_and_not_its_password(slip, s3):
     with pytest.raises(StackError, match="HEPTAD_BLOB_URL") as raised:
         await Blobs(s3.url.replace(*slip)).put("acme", VALUE)
     assert "hush" not in str(raised.value)
+
+
+@pytest.mark.parametrize("texts", [["订" * 100_000], ["订" * 100_000] * 3, ["订" * 300_000, "单" * 100_000]])
+async def test_size_is_counted_in_bytes(tmp_path, texts):
+    blobs = Blobs(str(tmp_path))
+    line = await codec.spill(blobs, "t", codec.encode({"texts": texts}))
+    assert len(line) < 1_000 and await codec.load(blobs, "t", line, dict) == {"texts": texts}
+    assert not codec.too_large("x" * 200_000)

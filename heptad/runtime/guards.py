@@ -48,7 +48,12 @@ class Guards:
         return probe
 
     async def tell(self, policy: ToolPolicy, error: Failure | None, probe: bool) -> None:
-        """Only transient failures count, so one caller's bad arguments cannot shut the tool for everyone."""
+        """Only transient failures count, so one caller's bad arguments cannot shut the tool for everyone.
+
+        A fault may be the caller's doing or the tool's, so it counts neither way, and a probe that meets one is void.
+        """
+        if error and error.kind == "fault":
+            return
         failure = ("timeout" if error.code == "timeout" else "error") if error and error.kind == "transient" else None
         self._successes += failure is None
         if failure or probe:

@@ -13,13 +13,19 @@ from heptad.core.values import Failure, as_text
 from heptad.errors import DefinitionError, HeptadError
 
 # Classes are known by name, so that no HTTP library has to be imported. These cover the standard library,
-# httpx, aiohttp, requests, urllib3, redis and the LLM SDKs.
+# httpx, aiohttp, requests, urllib3, redis, asyncpg, PyMongo and the LLM SDKs.
 _NETWORK_ERRORS = frozenset(
     {
         *("ConnectionError", "gaierror", "URLError", "IncompleteRead", "IncompleteReadError", "SSLEOFError"),
         *("NetworkError", "RemoteProtocolError", "ProxyError", "ClientConnectionError", "ClientPayloadError"),
         *("ChunkedEncodingError", "MaxRetryError", "NewConnectionError", "APIConnectionError"),
+        *("PostgresConnectionError", "CannotConnectNowError", "TooManyConnectionsError", "ConnectionFailure"),
     }
+)
+# DB-API drivers and SQLAlchemy use these for mistakes in SQL too, so only the message tells.
+_DATABASE_ERRORS = frozenset({"OperationalError", "InterfaceError"})
+_LOST_DATABASE = re.compile(
+    r"\bconnect(?:ion)?\b|many connections|gone away|SSL SYSCALL|database is locked", re.IGNORECASE
 )
 _TIMEOUTS = frozenset({"TimeoutError", "TimeoutException", "Timeout", "TimeoutExpired", "APITimeoutError"})
 _NETWORK_ERRNOS = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH)
@@ -127,6 +133,8 @@ def classify(error: BaseException) -> Failure:
         return Failure("transient", "timeout", message)
     if _names(error) & _NETWORK_ERRORS or (isinstance(error, OSError) and error.errno in _NETWORK_ERRNOS):
         return Failure("transient", "network", message, ended=True)
+    if _names(error) & _DATABASE_ERRORS and _LOST_DATABASE.search(message.partition("\n[SQL:")[0]):
+        return Failure("transient", "database", message, ended=True)
     return Failure("fault", "exception", message, ended=True)
 
 

@@ -8,6 +8,9 @@ from helpers import until
 from puppet import call, error_codes, results, script, turn
 
 from heptad import Memories
+from heptad.core.config import ToolPolicy
+from heptad.core.values import Failure
+from heptad.runtime.guards import Guards, Turned
 
 TRUST_S = 1.1  # a replica believes for a second that a breaker is closed
 
@@ -54,6 +57,16 @@ def test_a_probe_that_succeeds_closes_the_breaker(case, trip, faults):
     assert results(case.run(call("flaky_probed", down=False))) == ["from the source"]
     assert results(case.run(on_both("flaky_probed", down=False))) == ["from the source"] * 2
     assert not faults.redis.hexists(breaker, "open_until")
+
+
+def test_a_fault_neither_breaks_a_row_of_timeouts_nor_closes_the_breaker(stack):
+    guards, policy = Guards(stack.store.partitions[0], "faulty", "faulty"), ToolPolicy(breaker_open_s=600)
+    timeout, fault = Failure("transient", "timeout", ""), Failure("fault", "exception", "")
+    for error in (timeout, fault, timeout, timeout):
+        stack.call(guards.tell(policy, error, probe=False))
+    stack.call(guards.tell(policy, fault, probe=True))
+    with pytest.raises(Turned, match="breaker_open"):
+        stack.call(guards.admit(policy, "default:run", 1))
 
 
 def test_an_open_breaker_gives_the_fallback_s_result_marked_as_such(case, trip):

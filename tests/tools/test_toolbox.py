@@ -5,10 +5,12 @@ import datetime as dt
 import decimal
 import enum
 import functools
+import sqlite3
 import sys
 import threading
 
 import httpx
+import psycopg
 import pytest
 from helpers import until_async
 from pydantic import BaseModel, ConfigDict, field_validator
@@ -118,6 +120,9 @@ def caused(error, cause):
         (TransientError("later", unapplied=True), "transient", "transient", True, True),
         (httpx.ConnectError("refused"), "transient", "network", False, True),
         (ExceptionGroup("", [ConnectionResetError()]), "transient", "network", False, True),
+        (psycopg.OperationalError("connection failed: Connection refused"), "transient", "database", False, True),
+        (sqlite3.OperationalError("database is locked"), "transient", "database", False, True),
+        (sqlite3.OperationalError("no such table: connections"), "fault", "exception", False, True),
         (httpx.ReadTimeout(""), "transient", "timeout", False, False),
         (caused(RuntimeError(), TimeoutError()), "transient", "timeout", False, False),
         (status(404), "business", "http_404", False, True),

@@ -10,13 +10,14 @@ from heptad.tools.compat import incompatibility
 def obstacles(old: Definition, new: Definition) -> Iterator[str]:
     if old.version == new.version:
         yield f"Both are version {old.version}. Give the new one another version=, under which its signals are counted."
-    contracts = {contract.name: contract for contract in new.contracts}
+    contracts = {contract.name: contract for contract in new.contracts if contract.offered}
     for contract in old.contracts:
-        if (
-            contract.offered
-            and contract.name in contracts
-            and (why := incompatibility(contract, contracts[contract.name]))
-        ):
+        if not contract.offered:
+            continue
+        if contract.name not in contracts:
+            if not contract.service:  # Heptad's own come and go with the agent's settings
+                yield f"Tool {contract.name} is gone, yet conversations may call it again. Keep it, or use --now."
+        elif why := incompatibility(contract, contracts[contract.name]):
             yield f"Tool {contract.name} no longer serves its old calls: {why}."
     if (old.output_schema is None) != (new.output_schema is None):
         yield "One answers with text, and the other with an output type."

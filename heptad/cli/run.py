@@ -3,7 +3,7 @@
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -27,6 +27,11 @@ def command(
     id: Annotated[str | None, typer.Option(help="The same id and request always give the same run.")] = None,
     task: Annotated[str | None, typer.Option(help="The task type, which picks rules and playbooks.")] = None,
     timezone: Annotated[str | None, typer.Option(help="The user's, for relative dates.")] = None,
+    if_busy: Annotated[
+        Literal["queue", "refuse", "supersede"], typer.Option(help="When the conversation has a run under way.")
+    ] = "queue",
+    priority: Annotated[int, typer.Option(help="From -99 to 99. Higher goes first.")] = 0,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Use no cached tool result.")] = False,
     goal: Annotated[Path | None, _repeated("--goal", "FILE", "A goal in YAML or JSON.")] = None,
     constraint: Annotated[list[str] | None, _repeated("--constraint", "CONDITION", "Must hold throughout.")] = None,
     success: Annotated[list[str] | None, _repeated("--success", "CONDITION", "Must hold at the end.")] = None,
@@ -59,6 +64,9 @@ def command(
         conversation=conversation,
         task=task,
         timezone=timezone,
+        if_busy=if_busy,
+        priority=priority,
+        fresh=fresh,
     )
     run = id or new_id()
     with open_desk(tenant, ray=True, agent=chosen) as desk:

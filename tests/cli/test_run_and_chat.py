@@ -30,6 +30,15 @@ def test_an_id_gives_one_run_and_refuses_another_request(heptad, app):
     assert "cli-once" in heptad("run", app, "Goodbye", "--id", "cli-once", status=1).err
 
 
+def test_a_run_takes_a_priority_freshness_and_what_to_do_if_busy(heptad, app, stack):
+    waiting = heptad("run", app, 'pay {"amount": 1}', "--conversation", "busy", "--json", status=3).json
+    again = "run", app, "Hello", "--conversation", "busy", "--if-busy"
+    assert waiting["id"] in heptad(*again, "refuse", status=1).err
+    run = heptad(*again, "supersede", "--priority", 7, "--fresh", "--json").json
+    request = stack.call(stack.runs.journal("default", run["id"]))[0]
+    assert (request.priority, request.fresh) == (7, True)
+
+
 def test_a_goal_is_checked(heptad, app):
     view = heptad("run", app, "branch", "--context", "floor=2", "--success", "results.branch.floor == 2", "--json").json
     assert view["verified"]

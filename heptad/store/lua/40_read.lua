@@ -6,7 +6,10 @@ local CONVERSATION_TTL_S = 1800
 local function glance(run)
   local status, talk = unpack(call('HMGET', header(run), 'status', 'conversation'))
   local ahead = status == 'queued' and talk and call('HGET', conversation(talk), 'active')
-  return status, ahead and call('HGET', header(ahead), 'status') == 'waiting' and ahead
+  if not ahead then return status, false end
+  local its_status, read = unpack(call('HMGET', header(ahead), 'status', 'read'))
+  -- Mail that it has yet to read, such as a decision or a cancellation, is about to move it on.
+  return status, its_status == 'waiting' and call('LLEN', mail(ahead)) <= (tonumber(read) or 0) and ahead
 end
 
 -- Those of these runs that are here, and have nothing to tell yet.

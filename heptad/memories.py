@@ -124,8 +124,10 @@ class Memories:
             total = Ingested(part.embeddings, *counts, skipped=total.skipped | part.skipped)  # type: ignore[misc]
         return total
 
-    async def search(self, collection: str, query: str, *, limit: int = 3, rerank: bool = False) -> list[Found]:
-        how = {"limit": limit, "rerank": rerank}
+    async def search(
+        self, collection: str, query: str, *, limit: int = 3, rerank: bool = False, reranker: str | None = None
+    ) -> list[Found]:
+        how = {"limit": limit, "rerank": rerank, "reranker": reranker}
         return list((await self._do(operations.search_passages, collection=collection, query=query, **how)).items)
 
     async def collections(self) -> list[CollectionView]:

@@ -51,6 +51,7 @@ def search(
     query: Annotated[str | None, typer.Argument(metavar="[QUERY]")] = None,
     collection: Annotated[str | None, typer.Option(help="Search these documents, and not facts.")] = None,
     rerank: Annotated[bool, typer.Option("--rerank", help="Order passages with the cross-encoder.")] = False,
+    reranker: Annotated[str | None, typer.Option(help="Order them with this one: a repository or a folder.")] = None,
     user: User = None,
     conversation: Conversation = None,
     shared: Shared = False,
@@ -67,11 +68,13 @@ def search(
     filters |= {"subject": subject, "predicate": predicate, "object": object}
     if collection and (not query or any(filters.values())):
         raise BadRequest("A search of a collection takes a QUERY, and none of the options for facts.")
-    if not collection and (rerank or not (user or conversation or shared)):
+    if not collection and (rerank or reranker or not (user or conversation or shared)):
         raise BadRequest("Search facts with --user, --conversation or --shared, or passages with --collection.")
     with open_memories(tenant) as memories:
         if collection and query:
-            found: list[Any] = memories.search_sync(collection, query, limit=limit or 3, rerank=rerank)
+            found: list[Any] = memories.search_sync(
+                collection, query, limit=limit or 3, rerank=rerank, reranker=reranker
+            )
         else:
             found = memories.recall_sync(query, limit=limit or 20, **filters)
     if as_json:

@@ -16,6 +16,7 @@ from heptad.memory.facts import Fact, new_entry, own_scope, shared_scope, wanted
 from heptad.memory.reports import CollectionView, Found, Ingested
 from heptad.memory.service import lifetime_of, pattern_to_forget
 from heptad.memory.tiers import Tiers
+from heptad.runtime.configuration import current_config
 from heptad.runtime.conversations import import_conversation
 from heptad.runtime.erasure import Erased, erase
 from heptad.runtime.keys import Role
@@ -83,6 +84,7 @@ class PassageSearch(_Request, frozen=True, kw_only=True):
     query: Text
     limit: Annotated[int, Meta(ge=1, le=100)] = 3
     rerank: bool = False
+    reranker: Label | None = None  # a cross-encoder's repository or folder, in place of the default one
 
 
 class Upload(_Request, frozen=True, kw_only=True):
@@ -116,7 +118,9 @@ class Counted(msgspec.Struct, frozen=True):
 
 async def remember_fact(runs: Runs, tenant: str, fact: NewFact) -> Fact:
     """Keep a fact for a user, or for a conversation that has none."""
-    lifetime_h = fact.lifetime_h or lifetime_of(Memory(), fact.category)
+    _, config = await current_config(runs.store)
+    for_every_agent = config.memory_for("", Memory())
+    lifetime_h = fact.lifetime_h or lifetime_of(for_every_agent, fact.category)
     parts = (fact.subject, fact.predicate, fact.object)
     entry = new_entry(parts, fact.category, lifetime_h, await runs.redactor(), fact.created_at)
     await Tiers(runs.store).write(fact.scope(tenant), entry, fact.id or uuid.uuid4().hex, fact.replace)
@@ -170,7 +174,7 @@ async def search_passages(runs: Runs, tenant: str, search: PassageSearch) -> Ite
     from heptad.memory.knowledge import Knowledge
 
     knowledge: Knowledge = _searchers.get(runs) or _searchers.setdefault(runs, Knowledge(runs.store))
-    rerank = DEFAULT_RERANKER if search.rerank else None
+    rerank = search.reranker or (DEFAULT_RERANKER if search.rerank else None)
     return Items(await knowledge.search(tenant, [search.collection], search.query, search.limit, rerank))
 
 

@@ -4,7 +4,7 @@ import time
 import pytest
 from memory_helpers import fact
 
-from heptad import Memories, Memory
+from heptad import Memories, Memory, policies
 from heptad.core.redaction import ALWAYS
 from heptad.errors import BadRequest
 from heptad.memory import cold
@@ -166,3 +166,13 @@ def test_a_thousand_planted_falsehoods_reach_no_other_entity_or_tenant(direct):
         assert all(searches(whose, range(200 * number, 200 * number + 200))[:200])
     for whose in others:
         assert "FALSE" not in json.dumps(searches(whose, range(1000)))
+
+
+def test_a_fact_from_outside_a_run_follows_the_rules_for_every_agent(stack, tenant):
+    rules = [{"set": {"lifetimes_h": {"ticket": 240}}}, {"agent": "other", "set": {"lifetimes_h": {"ticket": 1}}}]
+    policies.apply({"memory": rules})
+    try:
+        kept = Memories(tenant).remember_sync("T-1", "is", "open", user="li", category="ticket")
+    finally:
+        policies.rollback()
+    assert kept.expires_at - kept.created_at == pytest.approx(240 * 3600)

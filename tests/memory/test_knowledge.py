@@ -9,7 +9,7 @@ from memory_helpers import index, pdf_of
 from heptad import Memories, Memory
 from heptad.core import tokens
 from heptad.core.words import best_matches, terms
-from heptad.errors import BadRequest, Conflict, NotFound, StackError
+from heptad.errors import BadRequest, Conflict, DefinitionError, NotFound, StackError
 from heptad.llm.embeddings import DEFAULT_EMBEDDINGS, embedder
 from heptad.memory import ingestion
 from heptad.memory.documents import passages_of
@@ -92,13 +92,15 @@ def test_the_index_ranks_as_plain_bm25_does_after_edits(stack, tenant):
         assert sources(Memories(tenant), " ".join(query), limit=1) == [list(texts)[best_matches(query, counts)[0]]]
 
 
-def test_vectors_find_what_shares_no_word_and_the_cross_encoder_orders_it(stack, tenant):
+def test_vectors_find_what_shares_no_word_and_the_cross_encoder_orders_it(stack, tenant, tmp_path):
     stack.call(index(stack.store, tenant, "shop", POLICIES, None, embedder=embedder()))
     memories = Memories(tenant)
     assert sources(memories, "Can I bring a puppy?")[0] == "pets.txt"
     assert sources(memories, "E-4021")[0] == "shipping.md#Shipping"
     assert sources(memories, "电池能保修多久？")[0] == "发票.md#保修"
     assert sources(memories, "How long do I have to return goods?", rerank=True)[0] == "returns.md#Returns"
+    with pytest.raises(DefinitionError, match="has no tokenizer"):
+        sources(memories, "return goods", reranker=str(tmp_path))
 
 
 def test_an_endpoint_embeds_and_while_it_is_down_search_is_by_bm25(stack, tenant):

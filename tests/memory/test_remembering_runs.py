@@ -155,6 +155,8 @@ def test_over_http_each_key_reaches_its_own_tenant(stack, keeper, tenant, tmp_pa
             assert theirs.collections_sync() == [] and ours.remove_sync("shop") == 1
             with pytest.raises(Forbidden, match="first tenant"):
                 ours.ingest_sync("shop", tmp_path, embeddings="m", embeddings_url=service.url)
+            with pytest.raises(Forbidden, match="name a reranker"):
+                ours.search_sync("shop", "hours", reranker=str(tmp_path))
             with pytest.raises(Forbidden):
                 theirs.erase_sync("li")
             ours.import_history_sync("c", [{"role": r, "content": "hi"} for r in ("user", "assistant")], user="li")

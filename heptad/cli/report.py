@@ -11,15 +11,16 @@ from heptad.cli._shared import AsJson, Tenant, connect, plain, print_json
 def command(
     days: Annotated[float, typer.Option(min=0.001, max=3650, help="How far back to look.")] = 7,
     agent: Annotated[str | None, typer.Option(help="Only this agent.")] = None,
+    top: Annotated[int, typer.Option(min=1, max=1000, help="How many kinds of failure to show.")] = 5,
     tenant: Tenant = "default",
     as_json: AsJson = False,
 ) -> None:
-    """The period's five commonest failures, and what to change."""
+    """The period's commonest failures, and what to change."""
     from heptad.observe.failures import failure_report
 
     with connect(ray=False) as session:
         now = time.time()
-        report = session.call(failure_report(session.store, tenant, now - 86400 * days, now, agent))
+        report = session.call(failure_report(session.store, tenant, now - 86400 * days, now, agent, top))
     if as_json:
         return print_json(report)
     print(f"{report.failed:,} of {report.runs:,} runs failed in the last {days:g} days.")

@@ -10,7 +10,7 @@ import typer
 from heptad.cli import _learning as shared
 from heptad.cli._learning import Data, ForAgent, Kind, KindName, MoreData, Tools
 from heptad.cli._shared import AsJson, Tenant, connect, print_json, tell
-from heptad.core.learned_policy import STOP_ABOVE
+from heptad.core.learned_policy import MAX_FALSE_STOPS, STOP_ABOVE
 from heptad.errors import BadRequest
 
 if TYPE_CHECKING:
@@ -40,6 +40,9 @@ def command(
     stop_above: Annotated[
         float, typer.Option(min=0.5, max=1, help="The least probability of failure at which a run is stopped.")
     ] = STOP_ABOVE,
+    max_false_stops: Annotated[
+        float, typer.Option(min=0.001, max=0.5, help="The share of successful runs that it may stop.")
+    ] = MAX_FALSE_STOPS,
     promote: Annotated[bool, typer.Option("--promote", help="Put it into service, if it is better.")] = False,
     tenant: Tenant = "default",
     as_json: AsJson = False,
@@ -60,9 +63,13 @@ def command(
         raise BadRequest("Give --out DIR or --promote, or the model would be lost.")
     if kind == "router" and bool(files) != bool(tools):
         raise BadRequest("A router is trained from --data and --tools together, or from the archive with neither.")
-    if (embeddings and kind != "router") or (stop_above != STOP_ABOVE and kind == "router"):
-        raise BadRequest("--embeddings is for a router, and --stop-above for a termination model.")
-    options = TrainingOptions(embeddings=DEFAULT_EMBEDDINGS if embeddings else None, stop_above=stop_above)
+    if (embeddings and kind != "router") or (
+        (stop_above, max_false_stops) != (STOP_ABOVE, MAX_FALSE_STOPS) and kind == "router"
+    ):
+        raise BadRequest("--embeddings is for a router, --stop-above and --max-false-stops for a termination model.")
+    options = TrainingOptions(
+        embeddings=DEFAULT_EMBEDDINGS if embeddings else None, stop_above=stop_above, max_false_stops=max_false_stops
+    )
 
     def keep(trained: Trained, version: int | None) -> None:
         if out:

@@ -6,12 +6,12 @@ Room is made in steps and from the oldest end, so the same beginning serves seve
 from collections.abc import Callable, Iterator, Sequence
 
 from heptad.core import tokens
+from heptad.core.memory_policy import Memory
 from heptad.core.shortening import Form, Stretch
 from heptad.core.transcript import annotated
 from heptad.core.values import Json, Message
 
-RECENT_TURNS = 3
-STALE_MS = 3 * 86_400_000
+_USUAL = Memory()
 _STEPS = 8  # room is made an eighth of the budget at a time
 _SUMMARY_SHARE = 0.5
 _SUMMARY_TOKENS = 800  # where no budget says otherwise
@@ -30,7 +30,10 @@ def with_recalled(request: Message, items: Sequence[Json]) -> Message:
 class Context:
     """`own` is the run's request and all that has followed it. `items` were recalled for it, weightiest first."""
 
-    def __init__(self, turns: Sequence[Stretch], own: list[Message], items: Sequence[Json] = ()) -> None:
+    def __init__(
+        self, turns: Sequence[Stretch], own: list[Message], items: Sequence[Json] = (), memory: Memory | None = None
+    ) -> None:
+        self._policy = memory or _USUAL
         self._turns, self._request, self._items = len(turns), own[0], list(items)
         self._stretches = [*turns, *_replies(own[1:])]
         self._shorter: dict[int, Form] = {}
@@ -44,7 +47,8 @@ class Context:
             return
         step = max(1, most // 3)
         since_step = (earlier + self._turns - most - 1) % step
-        settled = range(self._turns - since_step - RECENT_TURNS)  # the same turns, until the next step
+        recent = min(self._policy.recent_turns, most + 1 - step)  # no more than are left after a step
+        settled = range(self._turns - since_step - recent)  # the same turns, until the next step
         excess = self._turns - since_step - most - 1 + step
         self.dropped.update(sorted(settled, key=lambda i: not self._stretches[i].is_filler)[:excess])
 
@@ -78,9 +82,10 @@ class Context:
 
     def _gentle_steps(self, now: int, room: int) -> Iterator[int]:
         """Each step gives the size that it leaves."""
-        old = range(max(0, self._turns - RECENT_TURNS))
+        old = range(max(0, self._turns - self._policy.recent_turns))
+        stale_before = now - 86_400_000 * self._policy.stale_days
         for i in old:
-            if self._stretches[i].is_filler or 0 < self._stretches[i].at < now - STALE_MS:
+            if self._stretches[i].is_filler or 0 < self._stretches[i].at < stale_before:
                 yield self._drop(i)
         for i in old:
             yield self._shorten(i, lambda stretch: stretch.condensed)

@@ -10,7 +10,7 @@ from heptad.core.memory_policy import Memory
 from heptad.core.plans import Playbook
 from heptad.core.roles import Role
 from heptad.core.signals import Reflection
-from heptad.core.values import Json, Record, Service
+from heptad.core.values import Cap, Json, Record, Service
 
 Effect = Literal["read", "idempotent", "write"]
 Count = Annotated[int, Meta(ge=1)]
@@ -57,6 +57,14 @@ class Contract(Record, frozen=True, kw_only=True):
     served_by: Literal["code", "agent", "person", "pager", "search", "store", "service"] = "code"
     service: Service | None = None
     writes: tuple[str, ...] = ()  # of an agent: the tools by which it, or any agent below it, has effects
+    max_items: Count | None = None
+    max_chars: Annotated[int, Meta(ge=2_000, le=60_000)] | None = None  # any more might not fit in a journal's line
+
+    @property
+    def cap(self) -> Cap | None:
+        if not (self.max_items or self.max_chars):
+            return None
+        return Cap(self.max_items or Cap().items, self.max_chars or Cap().chars)
 
 
 class ModelSpec(Record, frozen=True, kw_only=True):
@@ -86,9 +94,13 @@ class Limits(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_cost: Positive | None = None
     timeout_s: Positive = 600.0  # waiting for a person does not count
     max_reviews: Annotated[int, Meta(ge=0)] = 20
+    review_ttl_s: Annotated[float, Meta(gt=0, le=1e9)] = (
+        7 * 86400.0
+    )  # of one about the whole run; a call's is its tool's
     max_depth: Count = 5  # of agents calling agents
     max_plan_steps: Count = 7
     max_plan_depth: Count = 5
+    max_replans: Annotated[int, Meta(ge=0)] = 1
     max_questions: Count = 2  # for each missing input
     max_corrections: Annotated[int, Meta(ge=0)] = 1  # further rounds for an answer that fails its checks
     max_invalid_turns: Count = 3

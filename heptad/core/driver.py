@@ -44,7 +44,7 @@ class Driver:
         events = decide(self.state, self.rules, happened)
         if self.meters and self.state.stopping:
             events = [self._metered(each) if type(each) is e.Withdrawn else each for each in events]
-        if self.state.stop and is_sampled(self.state):
+        if self.state.stop and is_sampled(self.state, self.rules.config.monitoring.refold_one_in):
             events = [replace(each, seal=seal(self.state)) if type(each) is e.Stopped else each for each in events]
         self.unsaved += events
 

@@ -11,8 +11,6 @@ from heptad.core.stops import stop
 from heptad.core.values import Json, Message, digest
 from heptad.core.verify import criteria_hold
 
-FIRST_STEP = 3
-
 
 def applies(rules: Rules) -> bool:
     return rules.definition.termination.enabled and any(each.kind == "termination" for each in rules.config.models)
@@ -20,7 +18,7 @@ def applies(rules: Rules) -> bool:
 
 def seek(state: RunState, rules: Rules, now: int) -> Iterator[Event]:
     """Once after each reply that made calls. A run that the model has let down goes on under the rules alone."""
-    if not state.turns or not state.turns[-1] or sum(map(len, state.turns)) < FIRST_STEP:
+    if not state.turns or not state.turns[-1] or sum(map(len, state.turns)) < rules.definition.termination.first_step:
         return
     last = state.advice["terminator"][-1] if "terminator" in state.advice else None
     if last and (last.error or (last.turn == len(state.turns) and (last.value or not last.about["read"]))):

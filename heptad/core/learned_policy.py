@@ -10,6 +10,8 @@ from heptad.core.values import Record
 Kind = Literal["router", "termination"]
 Share = Annotated[float, Meta(ge=0, le=1)]
 STOP_ABOVE = 0.92
+FIRST_STEP = 3
+MAX_FALSE_STOPS = 0.02
 EVERY_AGENT = "*"
 
 
@@ -26,6 +28,7 @@ class Termination(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
     """What follows from the termination model's score, once a model is in service."""
 
     enabled: bool = True
+    first_step: Annotated[int, Meta(ge=FIRST_STEP)] = FIRST_STEP  # training sees none earlier
     stop_above: Share | None = None  # it can only raise the threshold that training set
     review: bool = False  # ask a person from `ask_above`
     ask_above: Share = 0.75

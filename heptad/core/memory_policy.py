@@ -34,6 +34,8 @@ CUES = {
 
 class Memory(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     window_turns: Annotated[int, Meta(ge=3)] = 12  # older turns are summarised, and found by search
+    recent_turns: Annotated[int, Meta(ge=1)] = 3  # the last to give way to the budget
+    stale_days: Annotated[float, Meta(gt=0)] = 3  # older turns are the first
     budget_tokens: Annotated[int, Meta(ge=200)] | None = None  # for a prompt; the model's window limits it too
     long_term: bool = True  # the tools remember, recall and forget
     lifetimes_h: dict[_Name, _Hours | None] = {}  # further categories, or other lifetimes; None is for ever

@@ -5,8 +5,6 @@ from heptad.core.rules import Rules
 from heptad.core.state import RunState, Step
 from heptad.core.stops import stop
 
-RUN_REVIEW_TTL_MS = 7 * 86_400_000
-
 
 def ask_person(
     state: RunState, rules: Rules, step: Step | None, kind: ReviewKind, question: str, now: int, **about: str
@@ -14,7 +12,7 @@ def ask_person(
     allowed = rules.limits.max_reviews
     if state.reviews_opened >= allowed and not state.stopping:
         return Stopping(now, stop("review_limit", f"A person was needed again, and max_reviews is {allowed}."))
-    ttl_ms = int(1000 * rules.contracts[step.via].approval_ttl_s) if step else RUN_REVIEW_TTL_MS
+    ttl_ms = int(1000 * (rules.contracts[step.via].approval_ttl_s if step else rules.limits.review_ttl_s))
     return ReviewOpened(now, step.id if step else 0, kind, question, now + ttl_ms, **about)
 
 

@@ -48,7 +48,8 @@ def rank(state: RunState, rules: Rules, step: Step) -> tuple[Outcome, str] | Non
     value = whole | {lists[0]: ranked} if lists else ranked
     by = ", ".join(f"{name} ({weight:g})" for name, weight in weighed.items()) or "no preference"
     reason = f"{len(items)} of {listed} candidates meet the constraints, and are ranked by {by}"
-    return msgspec.structs.replace(outcome, value=value, shown=cut[1] if (cut := preview(value)) else None), reason
+    cut = preview(value, cap := rules.contracts[step.via].cap)
+    return msgspec.structs.replace(outcome, value=value, shown=cut[1] if cut else None, cap=cap), reason
 
 
 def _score(source: str, facts: Json, item: Any) -> float | None:

@@ -4,21 +4,21 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import Any
 
-from heptad.core.values import Json, as_text
+from heptad.core.values import Cap, Json, as_text
 
-MAX_ITEMS = 50
-MAX_CHARS = 20_000
+CAP = Cap()
 MASK = "***"
 
-_DATA_CHARS = 17_000  # the rest is room for saying what was left out
-_MAX_NOTES = 6
+_NOTE_CHARS = 500
 _MAX_PATH_CHARS = 200
+_MANY = 10**9
 # Items of a list, fields of an object, characters of a text: the first of these that fits is used. Cutting
 # everywhere alike keeps a small field that follows a huge one.
 _CUTS = (
-    (MAX_ITEMS, _DATA_CHARS, _DATA_CHARS - 100),
-    (MAX_ITEMS, 500, 12_000),
-    (MAX_ITEMS, 200, 3_000),
+    (_MANY, _MANY, _MANY),
+    (_MANY, 500, 12_000),
+    (_MANY, 200, 3_000),
+    (50, 200, 3_000),
     (25, 100, 1_000),
     (12, 100, 500),
     (5, 50, 200),
@@ -27,12 +27,12 @@ _CUTS = (
 )
 
 
-def preview(value: Any) -> tuple[Any, str] | None:
+def preview(value: Any, cap: Cap | None = None) -> tuple[Any, str] | None:
     """None if the model may see all of this JSON value; else its beginning, and the text to show instead."""
-    text = as_text(value)
-    if len(text) <= MAX_CHARS and (text.count(",") < MAX_ITEMS or not _has_long_list(value)):
+    text, cap = as_text(value), cap or CAP
+    if len(text) <= cap.chars and (text.count(",") < cap.items or not _has_long_list(value, cap.items)):
         return None
-    part, notes = _fit(value, "")
+    part, notes = _fit(value, "", cap)
     return part, (
         f"{as_text(part)}\n[This is only part of the result: {'; '.join(notes)}. "
         "To see more, call read_result with such a path and the offset to go on from. "
@@ -40,7 +40,7 @@ def preview(value: Any) -> tuple[Any, str] | None:
     )
 
 
-def page(value: Any, path: str, offset: int) -> Json:
+def page(value: Any, path: str, offset: int, cap: Cap = CAP) -> Json:
     """The part from `offset` on of the list, object or text at a JSON pointer. `next_offset` is None at the end."""
     whole = _find(value, path)
     if not isinstance(whole, str | list | dict):
@@ -51,13 +51,13 @@ def page(value: Any, path: str, offset: int) -> Json:
     notes: list[str] = []
     part: str | list[Any] | Json
     if isinstance(whole, str):
-        part = whole[offset : offset + _DATA_CHARS]
-        while len(as_text([part])) > _DATA_CHARS + 1_000:  # escapes make text longer
+        part = whole[offset : offset + _data_chars(cap)]
+        while len(as_text([part])) > _data_chars(cap) * 18 // 17:  # escapes make text longer
             part = part[: len(part) * 3 // 4]
     elif isinstance(whole, list):
-        part = list(_take(enumerate(whole[offset : offset + MAX_ITEMS], offset), path, notes).values())
+        part = list(_take(enumerate(whole[offset : offset + cap.items], offset), path, notes, cap).values())
     else:
-        part = _take(islice(whole.items(), offset, None), path, notes)
+        part = _take(islice(whole.items(), offset, None), path, notes, cap)
     end = offset + len(part)
     found = {"value": part, "offset": offset, "total": len(whole), "next_offset": end if end < len(whole) else None}
     return found | {"left_out": "; ".join(notes)} if notes else found
@@ -74,14 +74,27 @@ def masked(value: Any, names: Collection[str]) -> Any:
     return value
 
 
-def _has_long_list(value: Any) -> bool:
+def steps_of(path: str) -> list[str]:
+    return [step.replace("~1", "/").replace("~0", "~") for step in path.removeprefix("/").split("/")]
+
+
+def _most_notes(cap: Cap) -> int:
+    return max(1, min(6, cap.chars // 3_000))
+
+
+def _data_chars(cap: Cap) -> int:
+    """The rest is room for saying what was left out."""
+    return cap.chars - _NOTE_CHARS * _most_notes(cap)
+
+
+def _has_long_list(value: Any, most: int) -> bool:
     waiting = [value]
     while waiting:
         value = waiting.pop()
         if isinstance(value, dict):
             waiting += value.values()
         elif isinstance(value, list):
-            if len(value) > MAX_ITEMS:
+            if len(value) > most:
                 return True
             waiting += value
     return False
@@ -94,9 +107,9 @@ class _TooLong(Exception):
 class _Cut:
     """One try at cutting a value. It gives up as soon as the room is spent, so its cost is bounded."""
 
-    def __init__(self, items: int, fields: int, chars: int) -> None:
-        self.items, self.fields, self.chars = items, fields, chars
-        self.room = _DATA_CHARS
+    def __init__(self, items: int, fields: int, chars: int, cap: Cap) -> None:
+        self.room = _data_chars(cap)
+        self.items, self.fields, self.chars = min(items, cap.items), min(fields, self.room), min(chars, self.room - 100)
         self.notes: list[str] = []
 
     def of(self, value: Any, path: str) -> Any:
@@ -125,30 +138,30 @@ class _Cut:
             self.notes.append(f'path "{path[:_MAX_PATH_CHARS]}" shows the first {kept} of {total} {unit}')
 
 
-def _fit(value: Any, path: str) -> tuple[Any, list[str]]:
+def _fit(value: Any, path: str, cap: Cap) -> tuple[Any, list[str]]:
     """As much of the value as fits, and notes on what was left out."""
     for limits in _CUTS:
-        cut = _Cut(*limits)
+        cut = _Cut(*limits, cap)
         try:
             part = cut.of(value, path)
         except (_TooLong, RecursionError):
             continue
-        more = len(cut.notes) - _MAX_NOTES
-        return part, cut.notes[:_MAX_NOTES] + ([f"{more} more places are cut"] if more > 0 else [])
+        more = len(cut.notes) - _most_notes(cap)
+        return part, cut.notes[: _most_notes(cap)] + ([f"{more} more places are cut"] if more > 0 else [])
     return None, [f'path "{path[:_MAX_PATH_CHARS]}" is too large to show']
 
 
-def _take(entries: Iterable[tuple[Any, Any]], path: str, notes: list[str]) -> Json:
+def _take(entries: Iterable[tuple[Any, Any]], path: str, notes: list[str], cap: Cap) -> Json:
     """As many entries as fit in a page, and at least one."""
     taken: Json = {}
-    room = _DATA_CHARS
+    room = _data_chars(cap)
     for key, entry in entries:
         name = str(key)
         if len(name) > _MAX_PATH_CHARS:
             if taken:
                 break  # alone on its page, a shortened name cannot collide with another
             room = 0
-        part, cuts = _fit(entry, _child(path, name))
+        part, cuts = _fit(entry, _child(path, name), cap)
         room -= len(as_text([name, part, cuts]))
         if room < 0 and taken:
             break
@@ -164,8 +177,7 @@ def _child(path: str, key: str) -> str:
 def _find(value: Any, path: str) -> Any:
     if path in ("", "/") and not (path and isinstance(value, dict) and "" in value):
         return value  # models often write "/" for the whole
-    for escaped in path.removeprefix("/").split("/"):
-        step = escaped.replace("~1", "/").replace("~0", "~")
+    for step in steps_of(path):
         if isinstance(value, dict):
             if step not in value:
                 fields = ", ".join(key[:40] for key in islice(value, 20))

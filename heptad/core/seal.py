@@ -8,11 +8,9 @@ from heptad.core.fold import fold
 from heptad.core.state import RunState
 from heptad.core.values import digest
 
-_ONE_IN = 8
 
-
-def is_sampled(state: RunState) -> bool:
-    return zlib.crc32(state.request.id.encode()) % _ONE_IN == 0
+def is_sampled(state: RunState, one_in: int) -> bool:
+    return zlib.crc32(state.request.id.encode()) % one_in == 0
 
 
 def seal(state: RunState) -> str:

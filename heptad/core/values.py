@@ -53,6 +53,13 @@ class Failure(Record, frozen=True):
     retry_after_s: float | None = None
 
 
+class Cap(Record, frozen=True):
+    """The most that the model sees of a result at a time."""
+
+    items: int = 50  # of any list
+    chars: int = 20_000
+
+
 class Outcome(Record, frozen=True):
     """The one shape in which a tool call ends."""
 
@@ -62,6 +69,7 @@ class Outcome(Record, frozen=True):
     blob: str | None = None  # the hash of a value too large to keep here; `value` is then its beginning
     degraded: str | None = None  # why this did not come from the usual source
     age_s: float | None = None  # of a cached result
+    cap: Cap | None = None  # that `shown` was cut to, if its tool has its own
 
     @property
     def whole(self) -> Any:

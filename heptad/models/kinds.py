@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from heptad.core.learned_policy import STOP_ABOVE, Kind
+from heptad.core.learned_policy import MAX_FALSE_STOPS, STOP_ABOVE, Kind
 from heptad.core.values import Record
 from heptad.models.evaluation import Trained
 
 
 class TrainingOptions(Record, frozen=True, kw_only=True):
     embeddings: str | None = None  # for a router
-    stop_above: float = STOP_ABOVE  # for a termination model
+    stop_above: float = STOP_ABOVE  # this and the next are for a termination model
+    max_false_stops: float = MAX_FALSE_STOPS
 
 
 def train(
@@ -26,7 +27,8 @@ def train(
     from heptad.models.termination.model import Terminator
     from heptad.models.termination.training import train_termination
 
-    return train_termination(examples, progress, Terminator.load(rival, name) if rival else None, options.stop_above)
+    in_service = Terminator.load(rival, name) if rival else None
+    return train_termination(examples, progress, in_service, options.stop_above, options.max_false_stops)
 
 
 def check_model(kind: Kind, data: bytes, name: str) -> None:

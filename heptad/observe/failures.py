@@ -69,8 +69,10 @@ class FailureReport(msgspec.Struct, frozen=True):
     lessons: list[Lesson]  # the latest that a person approved
 
 
-async def failure_report(store: Store, tenant: str, since: float, until: float, agent: str | None) -> FailureReport:
-    wanted = {"tenant": tenant, "since": since, "until": until, "agent": agent}
+async def failure_report(
+    store: Store, tenant: str, since: float, until: float, agent: str | None, top: int = 5
+) -> FailureReport:
+    wanted = {"tenant": tenant, "since": since, "until": until, "agent": agent, "top": top}
     sql = """
         WITH period AS NOT MATERIALIZED (
             SELECT * FROM heptad.runs
@@ -84,7 +86,7 @@ async def failure_report(store: Store, tenant: str, since: float, until: float, 
               AND id IN (SELECT run FROM heptad.feedback WHERE tenant = %(tenant)s AND NOT success)
         )
         SELECT agent, reason, root_cause, failed_tool, error_code, count(*), max(id), (sum(count(*)) OVER ())::int8
-        FROM failed GROUP BY 1, 2, 3, 4, 5 ORDER BY 6 DESC, 1, 2, 3, 4, 5 LIMIT 5
+        FROM failed GROUP BY 1, 2, 3, 4, 5 ORDER BY 6 DESC, 1, 2, 3, 4, 5 LIMIT %(top)s
     """
     rows = await store.archive.query(sql, wanted)
     patterns = [Pattern(*row[:7], _change(*row[1:5])) for row in rows]  # type: ignore[call-arg]

@@ -17,7 +17,6 @@ from heptad.core.values import Outcome, digest
 from heptad.store import codec
 from heptad.store.store import Store
 
-REQUIRED_SHARE = 0.995
 _MOST_EXAMPLES = 10
 _PAGE = 100
 # Going tenant by tenant lets the index find the latest runs, however large the archive is.
@@ -52,6 +51,7 @@ class Mistake(msgspec.Struct, frozen=True):
 class Trial(msgspec.Struct):
     """A case is a failed call, or a result that the new handlers treat otherwise than those in service."""
 
+    required: float  # the share of cases
     runs: int = 0
     cases: int = 0
     changed: int = 0
@@ -61,14 +61,14 @@ class Trial(msgspec.Struct):
 
     @property
     def passed(self) -> bool:
-        return self.cases - self.wrong >= REQUIRED_SHARE * self.cases
+        return self.cases - self.wrong >= self.required * self.cases
 
     def __str__(self) -> str:
         if not self.cases:
             return f"The handlers are untested: {self.runs:,} archived runs hold no error or result that they concern."
         share = (self.cases - self.wrong) * 10_000 // self.cases / 100
         lines = [
-            f"The handlers get {share:g}% of {self.cases:,} archived cases right, and need {REQUIRED_SHARE:.1%}. "
+            f"The handlers get {share:g}% of {self.cases:,} archived cases right, and need {100 * self.required:g}%. "
             f"They treat {self.changed:,} otherwise than those in service."
         ]
         lines += (f"  {name} matches {count:,}" for name, count in self.matches.items())
@@ -76,8 +76,10 @@ class Trial(msgspec.Struct):
         return "\n".join(lines)
 
 
-async def try_handlers(store: Store, in_service: Sequence[Handler], proposed: Sequence[Handler]) -> Trial:
-    trial, matches = Trial(), Counter[str]()
+async def try_handlers(
+    store: Store, in_service: Sequence[Handler], proposed: Sequence[Handler], required: float
+) -> Trial:
+    trial, matches = Trial(required), Counter[str]()
     rules: dict[str, list[Rules]] = {}
     async for journal, good in _archived(store):
         ended = fold(journal)

@@ -97,7 +97,9 @@ async def check_policies(store: Store, config: Config) -> Trial | None:
     """Changes nothing. There is a trial only when the handlers are not those in service."""
     vet_policies(config)
     _, current = await current_config(store)
-    return None if config.handlers == current.handlers else await try_handlers(store, current.handlers, config.handlers)
+    if config.handlers == current.handlers:
+        return None
+    return await try_handlers(store, current.handlers, config.handlers, config.monitoring.handler_accuracy)
 
 
 async def unmatched_names(store: Store, config: Config) -> list[str]:

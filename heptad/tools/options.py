@@ -33,6 +33,8 @@ _AS_GIVEN = (
     "critical",
     "expect",
     "handoff",
+    "max_items",
+    "max_chars",
 )
 _READS_ONLY = ("polling", "freshness")
 _EFFECTS_ONLY = ("lookup", "undo", "verify", "invalidates")
@@ -47,6 +49,8 @@ class ToolOptions(ServingOptions, total=False):
     error_rule: ErrorRule | None
     route: str | Sequence[str]
     sensitive: Sequence[str]
+    max_items: int
+    max_chars: int
     polling: bool
     precondition: str | None
     consult: "Sequence[Tool[..., Any]]"

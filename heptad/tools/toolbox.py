@@ -146,8 +146,8 @@ class Toolbox:
             raise Failed(bad_result(f"breaks its schema: {problem}"))
         if loaded.is_lookup and (value is False or value in ("", [], {})):
             value = None
-        cut = preview(value)
-        return Outcome(value, shown=cut[1]) if cut else Outcome(value)
+        cut = preview(value, cap := loaded.tool.contract.cap)
+        return Outcome(value, shown=cut[1], cap=cap) if cut else Outcome(value)
 
     def _failure(self, error: BaseException, tool: AnyTool, call: Call) -> Failure:
         try:

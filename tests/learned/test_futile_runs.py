@@ -29,6 +29,11 @@ def harness(risk, threshold=0.92, config=IN_SERVICE, settings={}, **termination)
     return Harness(agent, services={"terminator": terminator}, config=config), asked
 
 
+def test_the_first_step_that_is_judged_is_a_setting():
+    h, _ = harness(0.95, first_step=5)
+    assert (h.run_sync("go").stop.reason, len(h.calls)) == ("futile", 5)
+
+
 def test_a_futile_run_stops_after_its_third_step_with_the_reason():
     h, asked = harness(0.95)
     run = h.run_sync("go")

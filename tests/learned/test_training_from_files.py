@@ -125,6 +125,11 @@ def test_a_model_must_beat_the_one_in_service_on_data_new_to_both(folder, kind):
     assert "the model in service" in trained(kind, folder, make(200, seed=2), rival).evaluation.objection
 
 
+def test_a_stricter_limit_on_false_stops_needs_more_runs(folder):
+    options = "--data", write(folder / "few", recordings(120)), "--out", folder / "s", "--max-false-stops", 0.005
+    assert "at least 200 successful runs" in heptad("train", "termination", *options, code=1).stderr
+
+
 def test_a_damaged_or_wrong_file_is_named(folder):
     data, _ = read_model(folder / "t")
     flips = (data[:at] + bytes([data[at] ^ 0xFF]) + data[at + 1 :] for at in range(100, len(data) // 2, 97))

@@ -195,3 +195,15 @@ def test_the_model_is_told_when_memory_cannot_be_read():
 
     h = harness("I cannot tell.", memory=Memory(), service=down)
     assert say(h, "What do I drink?").status == "succeeded" and "could not be read" in shown(h)
+
+
+def test_which_turns_are_recent_or_stale_is_a_setting():
+    def dropped(**settings):
+        turns = [Stretch([{"role": "user", "content": f"Order {n}? {PROSE}"}], at=1) for n in range(24)]
+        context = Context(turns, [{"role": "user", "content": "Go"}], memory=Memory(**settings))
+        context.fit(context.size() - 1, 2 * 86_400_000)
+        return context.dropped
+
+    assert dropped() == set()
+    assert dropped(stale_days=1) > {0, 1}
+    assert dropped(stale_days=1, recent_turns=23) == {0}

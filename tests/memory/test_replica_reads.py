@@ -15,9 +15,10 @@ from helpers import until
 from memory_helpers import index
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from heptad.core.monitoring import Monitoring
 from heptad.errors import Unavailable
 from heptad.memory.knowledge import Knowledge
-from heptad.memory.replica import MAX_LAG_S, Reader
+from heptad.memory.replica import Reader
 from heptad.stack import unprivileged
 from heptad.store.archive import Archive
 from heptad.store.store import Store
@@ -58,7 +59,7 @@ def test_a_replica_is_read_only_while_it_is_known_to_be_current(stack, replica, 
 
     def change(text):
         stack.call(index(stack.store, tenant, "prices", {"tea.txt": text}))
-        until = time.monotonic() + MAX_LAG_S
+        until = time.monotonic() + Monitoring().replica_lag_ms / 1000
         while time.monotonic() < until:
             on_replica()
             time.sleep(0.02)

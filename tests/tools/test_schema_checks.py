@@ -3,8 +3,9 @@ import random
 
 import pytest
 
-from heptad.core.preview import MAX_CHARS, masked, page, preview
+from heptad.core.preview import CAP, masked, page, preview
 from heptad.core.schema import checker, vet
+from heptad.core.values import Cap
 from heptad.errors import DefinitionError
 
 ORDER = {
@@ -91,14 +92,15 @@ def random_value(rng, depth):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_previews_and_pages_stay_within_the_caps(seed):
+    cap = CAP if seed % 2 else Cap(7, 2_000)
     value = random_value(random.Random(seed), 3)
-    if cut := preview(value):
-        assert len(cut[1]) <= MAX_CHARS
-        assert preview(cut[0]) is None
+    if cut := preview(value, cap):
+        assert len(cut[1]) <= cap.chars
+        assert preview(cut[0], cap) is None
     offset = 0
     while offset is not None:
-        part = page(value, "", offset)
-        assert preview(part) is None
+        part = page(value, "", offset, cap)
+        assert preview(part, cap) is None
         assert part["next_offset"] != offset
         offset = part["next_offset"]
 

@@ -38,7 +38,7 @@ def prompt(state: RunState, rules: Rules, history: Sequence[Turn], row: Asked | 
 
 def _context(state: RunState, rules: Rules, history: Sequence[Turn], row: Asked | None, fixed: Prompt) -> Context:
     spec, memory, skipped = rules.models[row.model if row else 0], rules.memory, _skipped(state, rules)
-    context = Context([stretch_of(turn) for turn in history[skipped:]], state.messages, _recalled(state))
+    context = Context([stretch_of(turn) for turn in history[skipped:]], state.messages, _recalled(state), memory)
     if memory and not spec.append_only:
         context.keep_window(memory.window_turns, skipped + (state.began.history[0] if state.began else 0))
     budget = min(filter(None, (tokens.budget(spec), memory.budget_tokens if memory else None)), default=None)

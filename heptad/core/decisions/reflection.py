@@ -7,7 +7,7 @@ from heptad.core import events as e
 from heptad.core import tokens
 from heptad.core.conditions import holds
 from heptad.core.decisions.tools import refused
-from heptad.core.people import RUN_REVIEW_TTL_MS, ask_person
+from heptad.core.people import ask_person
 from heptad.core.report import confidence
 from heptad.core.rules import Rules
 from heptad.core.signals import LIBRARY, Case, Signal
@@ -71,13 +71,14 @@ def after_run(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
     """Nothing is learnt online. These reviews hold nothing up, since the run has ended."""
     if not (reflection := rules.definition.reflection):
         return
+    expires_at = now + int(1000 * rules.limits.review_ttl_s)
     signals = [finding.signal for finding in state.pursuit.findings if finding.signal]
     for lesson in dict.fromkeys(signal.detail for signal in signals if signal.kind == "learn"):
-        yield e.ReviewOpened(now, 0, "lesson", f"Keep this as a lesson? {lesson}", now + RUN_REVIEW_TTL_MS)
+        yield e.ReviewOpened(now, 0, "lesson", f"Keep this as a lesson? {lesson}", expires_at)
     level = confidence(state)
     if level is not None and reflection.review_below is not None and level < reflection.review_below:
         question = f"The model was unsure of its choices (log-probability {level:.2f}). Was the run right?"
-        yield e.ReviewOpened(now, 0, "outcome", question, now + RUN_REVIEW_TTL_MS)
+        yield e.ReviewOpened(now, 0, "outcome", question, expires_at)
 
 
 def read_signal(state: RunState, rules: Rules, row: e.Asked, answer: Json, now: int) -> e.Reflected | str:

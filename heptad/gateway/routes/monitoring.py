@@ -26,6 +26,7 @@ class Signals(msgspec.Struct, frozen=True):
 class ReportQuery(Query, frozen=True):
     days: Annotated[float, Meta(ge=0.001, le=3650)] = 7
     agent: Label | None = None
+    top: Annotated[int, Meta(ge=1, le=1000)] = 5
 
 
 async def get_metrics(call: Call, _: None) -> Response:
@@ -42,9 +43,9 @@ async def get_signals(call: Call, _: None) -> Signals:
 
 
 async def get_failure_report(call: Call, query: ReportQuery) -> FailureReport:
-    """The period's five commonest failures, and what to change."""
+    """The period's commonest failures, and what to change."""
     now = time.time()
-    return await failure_report(call.store, call.tenant, now - 86400 * query.days, now, query.agent)
+    return await failure_report(call.store, call.tenant, now - 86400 * query.days, now, query.agent, query.top)
 
 
 ROUTES = [

@@ -7,7 +7,7 @@ import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
-from heptad.core.futility import FIRST_STEP
+from heptad.core.learned_policy import FIRST_STEP
 from heptad.core.values import Message
 from heptad.models.arrays import Floats
 from heptad.models.bundle import Bundle, pack, unpack

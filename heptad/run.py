@@ -7,6 +7,7 @@ import msgspec
 
 from heptad.core import events as e
 from heptad.core.explain import explain
+from heptad.core.preview import MASK
 from heptad.core.values import Json
 from heptad.core.view import RunView
 from heptad.errors import NoOutput
@@ -81,9 +82,19 @@ class Run:
             raise NoOutput(f"Run {self.id} has no output: {why_no_output(self.view)}")
         if self._agent.output_type is None:
             return self.view.output
-        from pydantic import TypeAdapter
+        from pydantic import TypeAdapter, ValidationError
 
-        return TypeAdapter(self._agent.output_type).validate_json(msgspec.json.encode(self.view.output))
+        try:
+            return TypeAdapter(self._agent.output_type).validate_json(msgspec.json.encode(self.view.output))
+        except ValidationError as error:
+            masked = next((each for each in error.errors() if MASK in str(each["input"])), None)
+            if masked is None:
+                raise
+            field = ".".join(map(str, ("output", *masked["loc"])))
+            raise NoOutput(
+                f"Run {self.id} succeeded, but redaction masked {field}, which then does not fit its type. "
+                f"Let that field take any text, such as {MASK!r}. The masked answer is in `.view.output`."
+            ) from None
 
     async def wait(self) -> "Run":
         """The run once it has ended, or waits for a person."""

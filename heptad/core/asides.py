@@ -15,7 +15,7 @@ from heptad.core.schema import checker
 from heptad.core.signals import SignalKind, Strategy
 from heptad.core.state import RunState
 from heptad.core.stops import stop
-from heptad.core.transcript import annotated, parse_arguments
+from heptad.core.transcript import annotated, parse_arguments, without_context
 from heptad.core.values import Json, Message, Prompt, Reply, Stop, as_text
 
 _PARSE = (
@@ -152,7 +152,8 @@ def _evidence(state: RunState, rules: Rules, row: e.Asked) -> Json:
         return evidence | {"work": state.messages[1:]}
     step = state.steps[row.step]
     contract = rules.contracts.get(step.via)
-    evidence |= {"tool": step.via, "description": contract and contract.description, "input": step.arguments}
+    given = without_context(step.plan, step.arguments)
+    evidence |= {"tool": step.via, "description": contract and contract.description, "input": given}
     if step.outcome:
         code = reflection.code_of(state, rules, step)
         evidence |= {

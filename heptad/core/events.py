@@ -242,6 +242,7 @@ class Planned(Event, frozen=True):
     key: str | None = None  # this and the next are of the unfinished call that this one repeats
     via: str | None = None
     key_of: int | None = None  # earlier journals name that call's step instead
+    from_context: tuple[str, ...] = ()  # the arguments that a playbook made from it, which the model must not see
 
 
 class Retrying(Event, frozen=True):

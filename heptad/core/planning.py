@@ -8,7 +8,7 @@ import msgspec
 
 from heptad.core import events as e
 from heptad.core import provenance, routing, verify
-from heptad.core.conditions import holds, render, vet, vet_growth
+from heptad.core.conditions import expressions_in, holds, names, render, vet, vet_growth
 from heptad.core.decisions import memory
 from heptad.core.decisions.goal import choose_playbook, inputs_of
 from heptad.core.decisions.tools import refused, under_earlier_key
@@ -16,13 +16,13 @@ from heptad.core.people import in_question
 from heptad.core.plans import Fallback, PlanStep, Playbook, check_literals, check_steps
 from heptad.core.routing_tools import matching
 from heptad.core.rules import RESERVE, Rules
+from heptad.core.schema import checker
 from heptad.core.state import RunState, Step
 from heptad.core.stops import stop
 from heptad.core.values import Failure, Json, Outcome, as_text
 from heptad.errors import DefinitionError
 
 MODEL_MAY_NAME = ("goal", "steps", "today")  # the context stays hidden from it
-MAX_PLANS = 2
 _SHOWN_PER_STEP = 3
 
 
@@ -119,10 +119,10 @@ def stand_in(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
 
 
 def read_plan(state: RunState, rules: Rules, answer: Json, now: int) -> e.PlanMade | str:
-    """The model's plan, or what is wrong with it. A second plan keeps the locked steps, and redoes no effect."""
+    """The model's plan, or what is wrong with it. A later plan keeps the locked steps, and redoes no effect."""
     pursuit = state.pursuit
     done = pursuit.step_results()
-    locked = [each for plan in pursuit.plans for each in plan.steps if each.locked and each.id not in done]
+    locked = [each for plan in pursuit.plans[-1:] for each in plan.steps if each.locked and each.id not in done]
     earlier = [each for plan in pursuit.plans for each in plan.steps]
     spent = {name for name, step in pursuit.named.items() if _had_effect(rules, step)}
     closed = {each.tool for each in locked} | _effects(rules, (each for each in earlier if each.id in spent))
@@ -140,7 +140,7 @@ def read_plan(state: RunState, rules: Rules, answer: Json, now: int) -> e.PlanMa
         check_steps([*steps, *locked], done, rules.limits.max_plan_steps, rules.limits.max_plan_depth, "steps")
     except (msgspec.ValidationError, DefinitionError) as error:
         return str(error)
-    return e.PlanMade(now, (*steps, *locked), "the first plan failed" if pursuit.plans else "no playbook fits")
+    return e.PlanMade(now, (*steps, *locked), "the plan before it failed" if pursuit.plans else "no playbook fits")
 
 
 def refusal(state: RunState, rules: Rules, step: Step) -> Failure | None:
@@ -217,9 +217,11 @@ def _branch(state: RunState, rules: Rules, each: PlanStep, now: int) -> Iterator
 
 def _begin(state: RunState, rules: Rules, each: PlanStep, call: PlanStep | Fallback, now: int) -> Iterator[e.Event]:
     contract = rules.contracts[call.tool]
+    hidden = tuple(name for name, value in call.args.items() if any(names(x, "context") for x in expressions_in(value)))
     try:
         arguments = render(call.args, _facts(state, each))
-        fault = rules.check_arguments(call.tool, arguments)
+        if (fault := rules.check_arguments(call.tool, arguments)) and hidden:
+            fault = checker(contract.input_schema, (*rules.sensitive, *hidden))(arguments)
     except ValueError as error:
         fault = str(error)
     if fault:
@@ -235,6 +237,7 @@ def _begin(state: RunState, rules: Rules, each: PlanStep, call: PlanStep | Fallb
             fallback=call is not each,
             handoff=contract.handoff,
             same_as=_twin(state, rules, each, call.tool, arguments),
+            from_context=hidden,
         )
         yield under_earlier_key(state, rules, planned)
 
@@ -306,7 +309,7 @@ def _may_replan(state: RunState, rules: Rules, failed: Step | None) -> bool:
     final = failed is not None and (
         _had_effect(rules, failed) or failed.refusal == "rejected" or _is_locked(state, failed)
     )
-    return allowed and not final and len(state.pursuit.plans) < MAX_PLANS
+    return allowed and not final and len(state.pursuit.plans) <= rules.limits.max_replans
 
 
 def _is_locked(state: RunState, step: Step) -> bool:

@@ -9,8 +9,8 @@ from heptad.core import events as e
 from heptad.core.fold import apply, fold
 from heptad.core.preview import masked
 from heptad.core.state import RunState
+from heptad.core.transcript import without_context
 from heptad.core.values import Json
-from heptad.core.view import without_context
 
 _MOST_SHOWN = 200  # characters of one value
 

@@ -2,6 +2,8 @@
 
 import msgspec
 
+from heptad.core.events import Planned
+from heptad.core.preview import MASK
 from heptad.core.state import RunState, Step
 from heptad.core.values import Json, Message, as_text
 
@@ -54,11 +56,22 @@ def exchange(steps: list[Step]) -> list[Message]:
         {"role": "tool", "tool_call_id": step.ref, "content": _content(step)} for step in steps if step.is_action
     ]
     calls = [
-        {"id": step.ref, "type": "function", "function": {"name": step.plan.tool, "arguments": as_text(step.arguments)}}
+        {"id": step.ref, "type": "function", "function": {"name": step.plan.tool, "arguments": _arguments(step)}}
         for step in steps
         if step.plan.by == "plan"
     ]
     return [{"role": "assistant", "content": None, "tool_calls": calls}, *results] if calls else results
+
+
+def without_context(plan: Planned, arguments: Json) -> Json:
+    """A validator or a playbook's step may take the run's context, which is never shown."""
+    if plan.by == "runtime" and "context" in arguments:
+        return arguments | {"context": MASK}
+    return arguments | dict.fromkeys(plan.from_context, MASK) if plan.from_context else arguments
+
+
+def _arguments(step: Step) -> str:
+    return as_text(without_context(step.plan, step.arguments))
 
 
 def tell(state: RunState, note: str) -> None:
@@ -88,7 +101,7 @@ def _content(step: Step) -> str:
     if step.plan.same_as:
         notes.append("This call was identical to an earlier one of the same turn, so the two ran once.")
     if step.arguments is not step.plan.arguments:
-        notes.append(f"A reviewer changed the arguments to {as_text(step.arguments)}.")
+        notes.append(f"A reviewer changed the arguments to {_arguments(step)}.")
     return annotated(text, " ".join(notes)) if notes else text
 
 

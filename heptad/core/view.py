@@ -7,10 +7,11 @@ import msgspec
 
 from heptad.core import events as e
 from heptad.core.goals import Checks
-from heptad.core.preview import MASK, masked
+from heptad.core.preview import masked
 from heptad.core.redaction import ALWAYS, Redactor
 from heptad.core.state import RunState, Step
 from heptad.core.stops import Status
+from heptad.core.transcript import without_context
 from heptad.core.values import Json, Stop
 
 _NO_CHECKS = Checks()
@@ -142,8 +143,17 @@ def child_id(run: str, position: int) -> str:
 
 
 def shown_events(journal: Sequence[e.Event], redactor: Redactor = ALWAYS) -> list[Json]:
-    sensitive = next((event.sensitive for event in journal if isinstance(event, e.Began)), ())
+    sensitive = sensitive_in(journal)
     return [shown_event(position, event, sensitive, redactor) for position, event in enumerate(journal)]
+
+
+def sensitive_in(journal: Sequence[e.Event]) -> tuple[str, ...]:
+    """Until the run has begun they are not known, so any of its goal's inputs may be one."""
+    for event in journal:
+        if isinstance(event, e.Began):
+            return event.sensitive
+    request = journal[0]
+    return tuple(request.goal.inputs) if isinstance(request, e.Admitted) and request.goal else ()
 
 
 def shown_event(position: int, event: e.Event, sensitive: tuple[str, ...], redactor: Redactor = ALWAYS) -> Json:
@@ -184,11 +194,6 @@ def _step_view(state: RunState, step: Step) -> StepView:
     result = outcome and _mask(state, outcome.value)
     error = ALWAYS.text(outcome.error.message) if outcome and outcome.error else None
     return StepView(step.via, _mask(state, without_context(step.plan, step.arguments)), result, error, step.in_doubt)
-
-
-def without_context(plan: e.Planned, arguments: Json) -> Json:
-    """A validator may take the run's context, which is never shown."""
-    return arguments | {"context": MASK} if plan.by == "runtime" and "context" in arguments else arguments
 
 
 def _mask(state: RunState, value: Any) -> Any:

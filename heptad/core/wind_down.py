@@ -72,7 +72,7 @@ def _run_hooks(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:
         for step in reversed([step for step in state.steps.values() if step.id > own_from]):
             undo = rules.contracts[step.via].undo if step.succeeded and step.plan.same_as is None else None
             if undo and (undo, step.id) not in planned:
-                yield e.Planned(now, undo, step.arguments, "write", about=step.id)
+                yield e.Planned(now, undo, step.arguments, "write", about=step.id, from_context=step.plan.from_context)
     for hook in rules.definition.cleanup:
         if (hook, 0) not in planned:
             yield e.Planned(now, hook, {}, "idempotent", about=0)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable
 from logging.handlers import RotatingFileHandler
@@ -11,6 +12,8 @@ import msgspec
 import structlog
 
 from heptad.core import events as e
+from heptad.core.redaction import Redaction, Redactor
+from heptad.observe.audit import trace_id
 from heptad.observe.counting import target_of
 
 log = logging.getLogger("heptad.calls")
@@ -19,10 +22,22 @@ _FILE_BYTES = 50_000_000
 _FLUSH_EVERY_S = 0.5
 _SUMMARY_EVERY = 120  # flushes
 _MOST_ERRORS_PRINTED = 20  # between two summaries
+_OWN_ID = re.compile(r"[^:]*:[0-9a-f]{27}(?:~c\d+)*")  # one that Heptad made says nothing of anyone
 _encoder = msgspec.json.Encoder()
+_mask: Callable[[str], str] = Redactor(Redaction(phones=True)).text
+
+
+def shown_run(key: str) -> str:
+    """A caller's id may be a phone number. One that is masked gets the start of its trace's id, to tell it apart."""
+    if _OWN_ID.fullmatch(key) or (shown := _mask(key)) == key:
+        return key
+    return f"{shown}#{trace_id(*key.split(':', 1)):032x}"[:-24]
 
 
 def start_logging(actor: str, mask: Callable[[str], str]) -> None:
+    global _mask
+    _mask = mask
+
     def render(_: object, __: str, fields: structlog.typing.EventDict) -> str:
         masked = {name: mask(value) if isinstance(value, str) else value for name, value in fields.items()}
         return msgspec.json.encode(masked | {"actor": actor}, enc_hook=repr).decode()
@@ -90,6 +105,9 @@ class CallLog:
     def flush(self) -> None:
         if self._file and self._lines:
             lines, self._lines = self._lines, []
+            if masked := {key: shown for key in {line.run for line in lines} if (shown := shown_run(key)) != key}:
+                for line in lines:
+                    line.run = masked.get(line.run, line.run)
             self._file.handle(logging.makeLogRecord({"msg": _encoder.encode_lines(lines).decode().rstrip()}))
 
 

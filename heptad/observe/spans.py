@@ -20,6 +20,7 @@ from heptad.core.definition import Definition
 from heptad.core.state import RunState
 from heptad.core.values import Json
 from heptad.observe.audit import span_id, trace_id
+from heptad.observe.logs import shown_run
 
 _SCOPE = InstrumentationScope("heptad")
 _ACTORS = ("gateway", "instance", "executor", "memory", "router", "terminator")
@@ -57,7 +58,7 @@ def spans(journal: Sequence[Any], state: RunState, definition: Definition) -> It
         "gen_ai.usage.input_tokens": state.usage.input_tokens,
         "gen_ai.usage.output_tokens": state.usage.output_tokens,
         "heptad.tenant": request.tenant,
-        "heptad.run": request.id,
+        "heptad.run": _shown_id(request),
         "heptad.stop.reason": state.stop.reason,
         "error.type": state.stop.reason if state.status == "failed" else None,
     }
@@ -100,8 +101,14 @@ def _describe(row: e.Row, end: Any, state: RunState, definition: Definition) -> 
     if isinstance(row, e.ReviewOpened):
         return f"review {row.kind}", "gateway", about | {"heptad.decision": getattr(end, "decision", None)}
     about |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": row.tool}
-    about["gen_ai.tool.call.id"] = state.key(state.steps[row.step])
+    about["gen_ai.tool.call.id"] = state.key(state.steps[row.step]).replace(
+        f":{state.request.id}:", f":{_shown_id(state.request)}:", 1
+    )
     return f"execute_tool {row.tool}", "executor" if isinstance(row, e.Called) else "instance", about
+
+
+def _shown_id(request: e.Admitted) -> str:
+    return shown_run(f"{request.tenant}:{request.id}").partition(":")[2]
 
 
 def _span(

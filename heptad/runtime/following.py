@@ -7,7 +7,7 @@ from heptad.core.fold import apply, fold
 from heptad.core.redaction import RedactedStream, Redactor
 from heptad.core.state import RunState
 from heptad.core.values import Json
-from heptad.core.view import shown_event
+from heptad.core.view import sensitive_in, shown_event
 
 
 class Follower:
@@ -32,7 +32,7 @@ class Follower:
                 apply(self.state, event)
             if self.state.version - 1 > self._after:
                 self._after, self._characters = self.state.version - 1, 0
-                sensitive = self.state.began.sensitive if self.state.began else ()
+                sensitive = self.state.began.sensitive if self.state.began else sensitive_in(events)
                 yield shown_event(self._after, event, sensitive, self._redactor)
 
     def take_draft(self, call: int, piece: str) -> Iterator[Json]:

@@ -12,6 +12,9 @@ import aiohttp
 import msgspec
 
 from heptad.core.config import Webhook
+from heptad.core.events import Review
+from heptad.core.redaction import Redactor
+from heptad.core.view import redacted_review
 from heptad.errors import Unavailable
 from heptad.runtime.configuration import current_config
 from heptad.store.partition import Partition
@@ -37,17 +40,25 @@ async def announce_reviews(store: Store) -> None:
             for partition in store.partitions:
                 with suppress(Unavailable):
                     due = await partition.call({"op": "take_outbox", "most": _BATCH, "retry_ms": 1000})
-                    webhooks = (await current_config(store))[1].webhooks if due else ()
-                    await asyncio.gather(*(_announce(session, partition, webhooks, *each) for each in due))
+                    if due:
+                        _, config = await current_config(store)
+                        hooks, redactor = config.webhooks, Redactor(config.redaction)
+                        await asyncio.gather(*(_announce(session, partition, hooks, redactor, *each) for each in due))
                     busy |= len(due) == _BATCH
             await asyncio.sleep(0 if busy else _PAUSE_S)
 
 
 async def _announce(
-    session: aiohttp.ClientSession, partition: Partition, webhooks: tuple[Webhook, ...], key: str, review: str
+    session: aiohttp.ClientSession,
+    partition: Partition,
+    webhooks: tuple[Webhook, ...],
+    redactor: Redactor,
+    key: str,
+    review: str,
 ) -> None:
     tenant, _, review_id = key.partition(":")
-    body = msgspec.json.encode({"type": "review.opened", "tenant": tenant, "review": msgspec.Raw(review)})
+    shown = redacted_review(msgspec.json.decode(review, type=Review), redactor)
+    body = msgspec.json.encode({"type": "review.opened", "tenant": tenant, "review": shown})
     sent = await asyncio.gather(
         *(post_signed(session, hook, review_id, body) for hook in webhooks if hook.tenant == tenant)
     )

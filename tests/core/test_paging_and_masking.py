@@ -1,9 +1,15 @@
 import json
 
+import pytest
 from core_shop import LOOK, in_turn, reader, shop, told
 
-from heptad import ToolError, tool
-from heptad.core.preview import MAX_CHARS
+from heptad import Goal, Input, ToolError, tool
+from heptad.core.preview import CAP
+from heptad.core.redaction import ALWAYS, without_keys
+from heptad.core.state_diff import replay
+from heptad.core.view import shown_events
+from heptad.errors import DefinitionError, NoOutput
+from heptad.runtime.following import Follower
 from heptad.testing import call
 
 CARD = "4111-1111-secret"
@@ -30,7 +36,7 @@ def test_the_model_sees_fifty_items_is_told_so_and_can_read_on():
 def test_a_huge_field_is_cut_and_a_small_one_after_it_survives():
     harness = shop(LOOK, "Done.", replace={"get_order": {"log": "x" * 1_000_000, "status": "lost"}})
     harness.run_sync("Go")
-    assert len(told(harness)[0]) < MAX_CHARS and '"status":"lost"' in told(harness)[0]
+    assert len(told(harness)[0]) < CAP.chars and '"status":"lost"' in told(harness)[0]
 
 
 def test_a_wrong_path_is_answered_with_the_right_ones():
@@ -56,3 +62,48 @@ def test_a_sensitive_field_reaches_the_tool_whole_and_is_shown_nowhere():
     assert runs[0].reviews[0].arguments == {"card": "***", "amount": 1}
     assert len(runs[-1].partial) == 4
     assert CARD not in repr([[run.view for run in runs], runs[-1].events_sync()])
+
+
+@pytest.mark.parametrize("path", ["/rows/55/card", "/rows/55/card/0"])
+def test_a_sensitive_field_that_is_paged_into_stays_masked(path):
+    rows = {"rows": [{"card": [CARD]}] * 60}
+    harness = shop(LOOK, read_on(path=path), "Done.", tools=[reader(sensitive=["card"])], replace={"get_order": rows})
+    run = harness.run_sync("Go")
+    assert CARD in told(harness)[1]
+    assert CARD not in repr([run.events_sync(), *replay(harness.journal(run))])
+
+
+def test_a_goal_s_sensitive_input_is_masked_from_the_first_event():
+    harness = shop("Done.", tools=[pay], inputs={"card": Input(), "shop": Input()})
+    run = harness.run_sync(Goal("Pay", inputs={"card": CARD, "shop": "Li's"}))
+    journal = harness.journal(run)
+    assert list(Follower(-1, 0, ALWAYS).take_events(journal)) == run.events_sync()
+    assert run.events_sync()[0]["goal"]["inputs"] == {"card": "***", "shop": "Li's"}
+    queued = journal[:1]
+    assert CARD not in repr([shown_events(queued), *Follower(-1, 0, ALWAYS).take_events(queued)])
+
+
+def test_a_key_between_chinese_words_is_masked():
+    assert without_keys(f"密钥是sk-{'a' * 24}请保管") == "密钥是***请保管"
+
+
+def test_a_typed_output_that_redaction_broke_says_so():
+    run = shop('{"n": 4111111111111111}', output_type=dict[str, int]).run_sync("Go")
+    with pytest.raises(NoOutput, match=r"redaction masked output\.n"):
+        _ = run.output
+    assert shop('{"n": 4111111111111111}', output_type=dict[str, int | str]).run_sync("Go").output == {"n": "***"}
+
+
+def test_a_tool_s_own_caps_hold_for_its_result_and_its_pages():
+    def seen(result, **caps):
+        script = LOOK, read_on(path="/a", offset=5), "Done."
+        harness = shop(*script, tools=[reader(**caps)], replace={"get_order": {"a": result}})
+        harness.run_sync("Go")
+        return told(harness)
+
+    shown, page = seen(list(range(20)), max_items=5)
+    assert "first 5 of 20 items" in shown and json.loads(page)["value"] == [5, 6, 7, 8, 9]
+    assert all(1_000 < len(each) <= 2_000 for each in seen("x" * 5_000, max_chars=2_000))
+    assert json.loads(seen(list(range(120)), max_items=200)[0]) == {"a": list(range(120))}
+    with pytest.raises(DefinitionError, match="max_chars"):
+        reader(max_chars=10)

@@ -2,7 +2,7 @@ import pytest
 from desk import TOOLS, called, desk, errors, told
 from pydantic import BaseModel, field_validator
 
-from heptad import Goal, Input, Preference, Risk, tool
+from heptad import Goal, Input, Limits, Preference, Risk, tool
 from heptad.errors import BadRequest, DefinitionError
 from heptad.testing import call
 
@@ -169,8 +169,19 @@ def test_typed_output():
     assert h.run_sync("Sum").output == Total(cents=500)
 
 
-@pytest.mark.parametrize("false", ["It has shipped.", "订单已发货。"])
+@pytest.mark.parametrize("false", ["It has shipped.", "订单已发货。", "您的会员订单已发货", "没有延误但已发货"])
 def test_an_answer_that_contradicts_a_status_goes_back(false):
     h = desk(LOOK, false, "It has not shipped.")
     assert h.run_sync("Where is it?").output == "It has not shipped."
     assert "get_order gave status paid" in told(h)
+
+
+@pytest.mark.parametrize("hedged", ["会员订单还不是已发货", "明天会显示已发货", "如果已发货就无法取消"])
+def test_a_denial_or_a_condition_in_chinese_claims_nothing(hedged):
+    assert desk(LOOK, hedged).run_sync("Where is it?").output == hedged
+
+
+def test_a_review_of_a_whole_run_lasts_as_long_as_its_limits_say():
+    h = desk(inputs={"day": Input(required=True)}, limits=Limits(review_ttl_s=90))
+    [review] = h.run_sync(Goal("Book")).view.reviews
+    assert review.expires_at - review.created_at == 90

@@ -3,9 +3,10 @@ from datetime import timedelta
 import pytest
 from desk import TOOLS, called, desk, errors, told
 
-from heptad import Agent, Fallback, Input, PlanStep, Playbook, ToolError, tool
+from heptad import Agent, Fallback, Input, Limits, PlanStep, Playbook, ToolError, tool
 from heptad.core.config import Config, ToolRule
 from heptad.core.events import Reviewed
+from heptad.core.state_diff import replay
 from heptad.core.view import position_of
 from heptad.errors import DefinitionError
 from heptad.testing import ScriptedModel, call
@@ -109,6 +110,28 @@ def test_a_new_plan_keeps_the_locked_steps():
     steps = PlanStep("list", "offers"), PlanStep("gift", "voucher", ORDER, locked=True)
     h = desk(plan(LOOK_7), "Given.", playbooks=book(*steps, on_failure="replan"), stand_ins={"offers": DOWN})
     assert (h.run_sync("refund 7").output, called(h)) == ("Given.", ["offers", "get_order", "voucher"])
+
+
+@pytest.mark.parametrize(("replans", "tools"), [(0, ["offers"]), (2, ["offers", "offers", "get_order", "voucher"])])
+def test_the_number_of_new_plans_is_a_limit(replans, tools):
+    steps = PlanStep("list", "offers"), PlanStep("gift", "voucher", ORDER, locked=True)
+    script = plan({"id": "retry", "tool": "offers"}), plan(LOOK_7), "Given."
+    options = {"stand_ins": {"offers": DOWN}, "limits": Limits(max_replans=replans)}
+    h = desk(*script, playbooks=book(*steps, on_failure="replan"), **options)
+    h.run_sync("refund 7")
+    assert called(h) == tools
+
+
+@pytest.mark.parametrize(("account", "calls"), [("HIDDEN", 1), (["HIDDEN"], 0)])
+def test_an_argument_from_the_context_reaches_the_tool_alone(account, calls):
+    h = desk(
+        "Done.",
+        playbooks=book(PlanStep("look", "get_order", {"order_id": "${context.account}"}), answer=None),
+        stand_ins={"get_order": {"status": "paid"}},
+    )
+    run = h.run_sync("refund 7", context={"account": account})
+    assert [arguments for _, arguments in h.calls] == [{"order_id": account}] * calls and len(h.prompts) == calls
+    assert "HIDDEN" not in repr([h.prompts, run.view, run.events_sync(), *replay(h.journal(run))])
 
 
 def test_the_model_that_writes_the_answer_cannot_redo_the_plan():

@@ -12,7 +12,7 @@ from puppet import call, error_codes, events, results, turn
 
 from heptad.core.config import Config
 from heptad.errors import BadRequest, Conflict
-from heptad.runtime.policies import apply_policies
+from heptad.runtime.policies import apply_policies, check_policies
 
 
 def test_an_approval_may_edit_the_call_and_records_who_gave_it(case):
@@ -43,7 +43,10 @@ def test_a_review_is_announced_with_a_signature_until_the_receiver_takes_it(case
 
     with listening(refuse_the_first) as ours, listening(lambda _: 200) as theirs:
         secret = f"whsec_{base64.b64encode(key).decode()}"
-        configure(webhooks=[{"url": ours.url, "secret": secret}, {"url": theirs.url, "secret": secret, "tenant": "x"}])
+        configure(
+            webhooks=[{"url": ours.url, "secret": secret}, {"url": theirs.url, "secret": secret, "tenant": "x"}],
+            redaction={"words": ["refund"]},
+        )
         [review] = case.run(call("refund", amount=7)).reviews
         until(lambda: len(announced) == 2)
 
@@ -52,6 +55,7 @@ def test_a_review_is_announced_with_a_signature_until_the_receiver_takes_it(case
         expected = base64.b64encode(hmac.digest(key, signed, "sha256")).decode()
         assert (request.headers["webhook-id"], request.headers["webhook-signature"]) == (review.id, f"v1,{expected}")
         assert json.loads(request.body)["review"]["arguments"] == {"amount": 7}
+        assert "***" in json.loads(request.body)["review"]["question"]
     assert theirs.requests == []
 
 
@@ -83,6 +87,13 @@ def test_handlers_are_tried_on_the_archive_and_refused_if_they_would_have_done_h
     with pytest.raises(Conflict, match="shut would stop a run that went well"):
         apply("fail")
     assert error_codes(case.run(call("refuse", order=1))) == ["closed"]
+
+    lenient = msgspec.convert(
+        {"handlers": [{"name": "shut", "level": "business", "then": "fail"}], "monitoring": {"handler_accuracy": 0}},
+        Config,
+    )
+    trial = stack.call(check_policies(stack.store, lenient))
+    assert trial.wrong and trial.passed
 
     assert apply("skip").trial.matches["shut"] >= 1
     assert error_codes(case.run(call("refuse", order=1))) == ["skipped"]

@@ -17,6 +17,7 @@ BUCKETS = (*map(str, BUCKETS_S), "+Inf")
 # What each name counts, and what its label is.
 TALLIES: dict[str, tuple[str, str]] = {
     "runs": ("Ended runs", "reason"),
+    "load_test_runs": ("Ended runs of load tests, which no other figure counts", "reason"),
     "goals": ("Runs that were not cancelled", ""),
     "goals_met": ("Runs that succeeded", ""),
     "tokens": ("Tokens", "direction"),
@@ -47,6 +48,8 @@ def counts(journal: Sequence[e.Event], state: RunState, report: RunReport, turn:
     assert state.stop is not None and state.ended_at is not None
     if request.notice:
         return {}
+    if request.task == "loadtest":
+        return {("load_test_runs", state.stop.reason): 1}
     seconds, steps = max(0, state.ended_at - request.at) / 1000, len(state.turns) + len(state.steps)
     repeated = state.began is not None and state.began.reaction == "repeat"
     first = not turn and not request.parent and status != "cancelled"

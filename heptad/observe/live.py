@@ -1,9 +1,10 @@
 """How things stand in Redis just now."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import msgspec
 
+from heptad.observe.tallies import Whose
 from heptad.store.store import Store
 
 
@@ -41,6 +42,16 @@ async def loads(store: Store) -> tuple[dict[str, Load], int]:
         load = found[tenant]
         load.queued, load.live, load.reviews = load.queued + queued, load.live + live, load.reviews + reviews
     return found, sum(unarchived for _, unarchived in replies)
+
+
+async def long_queues(store: Store, tenant: str | None, before: float) -> Counter[Whose]:
+    """How many runs are queued, for each agent that has had one waiting to begin since before then."""
+    found = Counter[Whose]()
+    for reply in await store.everywhere({"op": "long_queues", "before": int(1000 * before)}):
+        for whose, agent, runs in reply:
+            if tenant in (None, whose):
+                found[Whose(whose, agent, "")] += runs
+    return found
 
 
 async def tool_states(store: Store) -> list[ToolState]:

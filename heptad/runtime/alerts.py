@@ -15,6 +15,7 @@ from heptad.core.values import Json
 from heptad.errors import Unavailable
 from heptad.observe.live import loads, tool_states
 from heptad.observe.signals import AgentSignals, signals
+from heptad.observe.tallies import Whose, sums
 from heptad.runtime.webhooks import post_signed
 from heptad.store.store import Store
 
@@ -52,6 +53,10 @@ async def check_alerts(store: Store, config: Config) -> None:
     try:
         judged = await signals(store, config.monitoring, None)
         firing = {alert.key: alert for each in judged for alert in _alerts(each, config.monitoring)}
+        for key, alert in list(firing.items()):
+            is_new = key not in known or known[key].ended
+            if alert.name == "goal_rate" and is_new and not await _has_lasted(store, config.monitoring, alert):
+                del firing[key]
     except Unavailable:
         message = "PostgreSQL cannot be reached. Runs go on, and stay in Redis until it is back."
         down, archive_up = Alert(tenant=_OPERATOR, agent="", name="archive_down", message=message), False
@@ -68,6 +73,20 @@ async def check_alerts(store: Store, config: Config) -> None:
         await asyncio.gather(*(_announce(store, config, alert, health) for alert in news))
 
 
+async def _has_lasted(store: Store, rules: Monitoring, alert: Alert) -> bool:
+    """One burst of failures spoils the window's mean. So the rate must have been off that long ago, and be off now."""
+    if not rules.goal_rate_minutes:
+        return True
+    now = time.time()
+    then = now - 60 * (rules.goal_rate_minutes + 1)  # tallies are by the minute, and this one's has wholly passed
+    for since, until in ((then - 60 * (rules.window_minutes - 1), then), (now - 60, now)):
+        tallied = await sums(store, alert.tenant, since, until)
+        rate = tallied[Whose(alert.tenant, alert.agent, "")].ratio("goals_met", "goals")
+        if rate is None or rate >= rules.goal_rate[0]:
+            return False
+    return True
+
+
 def _alerts(each: AgentSignals, rules: Monitoring) -> Iterator[Alert]:
     coverage, retrieval_ms = each.validation_coverage, each.retrieval_ms or 0
     for name, fires, finding in (
@@ -79,6 +98,7 @@ def _alerts(each: AgentSignals, rules: Monitoring) -> Iterator[Alert]:
             f"only {coverage or 0:.1%} of its required checks gave a verdict",
         ),
         ("stuck", each.stuck_runs, f"{each.stuck_runs} runs kept calling one tool with nothing changing"),
+        ("stalled", each.stalled_runs, f"no run has ended, and {each.stalled_runs} wait in the queue"),
         ("slow_retrieval", retrieval_ms > rules.retrieval_ms, f"retrieval takes {retrieval_ms:.0f} ms"),
         ("timeout", each.timeouts, f"{each.timeouts} runs timed out"),
     ):

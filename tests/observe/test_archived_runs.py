@@ -1,6 +1,8 @@
 """What the archiver makes of runs: audit, tallies, reports, alerts and retention."""
 
+import asyncio
 import json
+import threading
 import time
 
 import msgspec
@@ -10,18 +12,20 @@ from desk_app import broken, look, pay, respond, transfer
 from helpers import heptad, until
 from pyarrow import parquet
 
-from heptad import Agent, Model, Reflection, Toolset
-from heptad.core.config import Webhook
+from heptad import Agent, Model, Reflection, Toolset, policies
+from heptad.core.config import Config, Webhook
 from heptad.core.monitoring import Monitoring
 from heptad.errors import Conflict
 from heptad.observe.audit import span_id, trace_id
 from heptad.observe.failures import failure_report
 from heptad.observe.metrics import as_prometheus_text, gather
+from heptad.observe.signals import signals
 from heptad.observe.tallies import Whose, sums
-from heptad.runtime.alerts import firing_alerts
+from heptad.runtime.alerts import check_alerts, firing_alerts
 from heptad.runtime.configuration import change_config, current_config
 from heptad.runtime.feedback import Feedback, give_feedback, run_report
 from heptad.store.jobs import run_job
+from heptad.store.recording import add_to_tallies
 from heptad.testing.model_server import ModelServer
 
 TOOLS = Toolset("desk", [look, broken, pay, transfer])
@@ -100,6 +104,10 @@ def test_the_report_ranks_failures_and_says_what_to_change(stack, desk):
         ("repeated_failure", "broken", "no_order", "data", 2),
         ("no_progress", None, None, "planning", 1),
     ]
+    assert (
+        stack.call(failure_report(stack.store, "default", began, time.time(), "desk", top=1)).patterns
+        == report.patterns[:1]
+    )
     assert "broken answers no_order" in report.patterns[0].change
     assert f"heptad runs explain {report.patterns[0].example}" in heptad("report", "--agent", "desk").stdout
     assert [each["agent"] for each in json.loads(heptad("signals", "--json").stdout)["agents"]].count("desk") == 1
@@ -158,6 +166,59 @@ def test_an_alert_is_posted_with_a_health_probe(stack, desk):
         stack.call(runner.cleanup())
     assert (alert["type"], alert["health"]["postgres"]) == ("alert.firing", True)
     assert ("desk", "stuck") in [(each.agent, each.name) for each in stack.call(firing_alerts(stack.store, "default"))]
+
+
+def test_a_load_test_moves_no_signal(stack, desk):
+    archived(stack, desk.run_sync("look", tenant="loaded", task="loadtest"))
+    assert stack.call(sums(stack.store, "loaded")) == {("loaded", "desk", ""): {"load_test_runs": {"completed": 1}}}
+    assert stack.call(signals(stack.store, Monitoring(), "loaded")) == []
+
+
+def test_the_goal_rate_must_stay_low_for_its_alert(stack):
+    failing = {"lasting": range(9), "sudden": range(2), "past": (3,), "mended": range(4, 9)}
+
+    async def tally():
+        now = int(time.time())
+        minutes = {
+            ("rates", now - 60 * ago, agent, "1"): {
+                ("runs", "completed"): 20,
+                ("goals", ""): 20,
+                ("goals_met", ""): 0 if ago in bad else 20,
+            }
+            for agent, bad in failing.items()
+            for ago in range(12)
+        }
+        async with stack.store.archive.connection() as connection:
+            await add_to_tallies(connection, minutes)
+
+    stack.call(tally())
+    stack.call(check_alerts(stack.store, Config()))
+    assert {each.colour for each in stack.call(signals(stack.store, Monitoring(), "rates"))} <= {"red", "yellow"}
+    assert [each.agent for each in stack.call(firing_alerts(stack.store, "rates"))] == ["lasting"]
+
+
+def test_an_agent_whose_queue_does_not_move_is_red(stack):
+    freed = threading.Event()
+
+    async def hang(body):
+        await asyncio.to_thread(freed.wait)
+        return "Done."
+
+    def judged(seconds_on):
+        found = stack.call(signals(stack.store, Monitoring(), "jammed", time.time() + seconds_on))
+        return [(each.agent, each.colour, each.stalled_runs) for each in found]
+
+    with ModelServer(hang) as server:
+        agent = Agent("jam", model=Model("m", base_url=server.url))
+        policies.apply({"quotas": [{"tenant": "jammed", "running_runs": 1}]})
+        try:
+            runs = [agent.start_sync("go", tenant="jammed") for _ in range(3)]
+            until(lambda: server.requests)
+            assert (judged(0), judged(600)) == ([], [("jam", "red", 2)])
+        finally:
+            freed.set()
+            policies.rollback()
+        assert [run.wait_sync().output for run in runs] == ["Done."] * 3
 
 
 def test_an_inefficient_agent_is_frozen_until_a_person_lets_it_go_on(stack, model):

@@ -66,7 +66,7 @@ def exchange(steps: list[Step]) -> list[Message]:
 def without_context(plan: Planned, arguments: Json) -> Json:
     """A validator or a playbook's step may take the run's context, which is never shown."""
     if plan.by == "runtime" and "context" in arguments:
-        return arguments | {"context": MASK}
+        arguments = arguments | {"context": MASK}
     return arguments | dict.fromkeys(plan.from_context, MASK) if plan.from_context else arguments
 
 

@@ -52,7 +52,8 @@ def draft(state: RunState, rules: Rules, output: Any, by: Literal["model", "plan
     for validator in rules.definition.validators:
         known = state.facts() | {"output": output}
         takes = rules.contracts[validator].input_schema.get("properties", ())
-        yield e.Planned(now, validator, {name: known[name] for name in takes}, by="runtime")
+        hidden = ("calls",) if "calls" in takes and any(s.plan.from_context for s in state.steps.values()) else ()
+        yield e.Planned(now, validator, {name: known[name] for name in takes}, by="runtime", from_context=hidden)
 
 
 def judge(state: RunState, rules: Rules, now: int) -> Iterator[e.Event]:

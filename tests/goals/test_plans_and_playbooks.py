@@ -124,13 +124,19 @@ def test_the_number_of_new_plans_is_a_limit(replans, tools):
 
 @pytest.mark.parametrize(("account", "calls"), [("HIDDEN", 1), (["HIDDEN"], 0)])
 def test_an_argument_from_the_context_reaches_the_tool_alone(account, calls):
+    def looked(calls: list) -> bool:
+        return bool(calls)
+
     h = desk(
         "Done.",
         playbooks=book(PlanStep("look", "get_order", {"order_id": "${context.account}"}), answer=None),
         stand_ins={"get_order": {"status": "paid"}},
+        validators=[looked],
     )
     run = h.run_sync("refund 7", context={"account": account})
-    assert [arguments for _, arguments in h.calls] == [{"order_id": account}] * calls and len(h.prompts) == calls
+    assert [given for name, given in h.calls if name == "get_order"] == [{"order_id": account}] * calls and len(
+        h.prompts
+    ) == calls
     assert "HIDDEN" not in repr([h.prompts, run.view, run.events_sync(), *replay(h.journal(run))])
 
 

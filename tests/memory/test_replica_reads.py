@@ -15,6 +15,7 @@ from helpers import until
 from memory_helpers import index
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from heptad import policies
 from heptad.core.monitoring import Monitoring
 from heptad.errors import Unavailable
 from heptad.memory.knowledge import Knowledge
@@ -84,6 +85,20 @@ def test_a_replica_is_read_only_while_it_is_known_to_be_current(stack, replica, 
 
     stack.call(store.replica.query("SELECT pg_wal_replay_resume()::text"))
     until(lambda: price() == "Tea costs 2." and on_replica())
+
+    policies.apply({"monitoring": {"replica_lag_ms": 600_000}})
+    try:
+        change("Tea costs 2.")
+        stack.call(store.replica.query("SELECT pg_wal_replay_pause()::text"))
+        until(lambda: stack.call(store.replica.query("SELECT pg_get_wal_replay_pause_state()")) == [("paused",)])
+        change("Tea costs 9.")
+        until(on_replica)
+        assert replicated() == [("Tea costs 2.",)]
+    finally:
+        policies.rollback()
+    stack.call(store.replica.query("SELECT pg_wal_replay_resume()::text"))
+    change("Tea costs 2.")
+    until(lambda: replicated() == [("Tea costs 2.",)] and on_replica())
 
     [(pid,)] = stack.call(store.replica.query("SELECT pid FROM pg_stat_wal_receiver"))
     receiver = psutil.Process(pid)

@@ -110,16 +110,18 @@ class Caller:
         call = msgspec.structs.replace(
             run.owned.call(position, row), definition=request.definition, app=request.app, deployment=target.deployment
         )
+        name, answer_s = f"@{service}", patience_s if service == "memory" else _SCORE_PATIENCE_S
+        if service in self._silent:
+            patience_s = answer_s = _SILENT_PATIENCE_S
         with suppress(TimeoutError):
-            async with asyncio.timeout(_SILENT_PATIENCE_S if service in self._silent else patience_s):
-                for _ in range(2):  # the first may go to an actor that has since retired
-                    await self._executors.find(f"@{service}", 0)
-                    dispatch = Dispatch(self._executors, f"@{service}", 0, call, patience_s, run.partition, "")
-                    async with asyncio.timeout(None if service == "memory" else _SCORE_PATIENCE_S):
-                        outcome = await dispatch.read()
-                    if not (outcome.error and outcome.error.code == "executor_lost"):
-                        self._silent.discard(service)
-                        return outcome
+            for _ in range(2):  # the first may go to an actor that has since retired
+                if not self._executors.ready(name, 0):
+                    await asyncio.wait_for(self._executors.find(name, 0), patience_s)
+                async with asyncio.timeout(answer_s):
+                    outcome = await Dispatch(self._executors, name, 0, call, patience_s, run.partition, "").read()
+                if not (outcome.error and outcome.error.code == "executor_lost"):
+                    self._silent.discard(service)
+                    return outcome
         self._silent.add(service)
         return Outcome(error=Failure("transient", "unavailable", f"The {service} actor did not answer."))
 

@@ -22,6 +22,7 @@ from heptad.runtime.ownership import Ownership
 from heptad.runtime.paging import read_result
 from heptad.runtime.process import now_ms
 from heptad.runtime.reservations import reserve
+from heptad.store.blobs import BlobsAway, outlasting
 from heptad.store.history import read_turns
 from heptad.store.partition import Partition
 from heptad.store.store import Store, conversation_key
@@ -93,7 +94,7 @@ class Caller:
         while True:
             try:
                 last, run.owned.history = await read_turns(self._store, conversation, most, last)
-            except Unavailable:
+            except (Unavailable, BlobsAway):
                 await asyncio.sleep(0.5)
             else:
                 run.has_history = True
@@ -142,7 +143,7 @@ class Caller:
         outcome = await self._dispatch(run, position, row, spec.timeout_s, "").read()
         if outcome.error:
             return outcome.error
-        value = await self._store.blobs.get(run.tenant, outcome.blob) if outcome.blob else outcome.value
+        value = await self._blob(run.tenant, outcome.blob) if outcome.blob else outcome.value
         return msgspec.convert(value, Reply)
 
     async def _call_tool(self, run: LiveRun, position: int, row: e.Called) -> Outcome | None:
@@ -155,7 +156,7 @@ class Caller:
             if veto:
                 return Outcome(error=veto)
             if contract.served_by == "pager":
-                return await read_result(owned.state, owned.state.steps[row.step].arguments, self._store.blobs.get)
+                return await read_result(owned.state, owned.state.steps[row.step].arguments, self._blob)
             if contract.served_by == "store":
                 return await reserve(self._store, owned.state, owned.state.steps[row.step].arguments)
             await _wait_out(row)
@@ -165,6 +166,9 @@ class Caller:
         while (left := row.at + row.delay_ms - now_ms()) > 0 and row.delay_ms and not dispatch.veto:
             await asyncio.sleep(min(left / 1000, 0.2))
         return await dispatch.effect(maybe_sent=position < run.inherited)
+
+    async def _blob(self, tenant: str, name: str) -> object:
+        return await outlasting(partial(self._store.blobs.get, tenant, name))
 
     def _dispatch(self, run: LiveRun, position: int, row: e.Asked | e.Called, timeout_s: float, token: str) -> Dispatch:
         call = run.owned.call(position, row)

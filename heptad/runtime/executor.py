@@ -28,6 +28,7 @@ from heptad.runtime.masking import hide
 from heptad.runtime.process import new_owner
 from heptad.runtime.user_loop import Job, UserLoop
 from heptad.store import codec
+from heptad.store.blobs import BlobsAway, outlasting
 from heptad.store.partition import Partition
 from heptad.store.store import Store, run_key
 from heptad.tools import AnyTool, Toolbox
@@ -172,6 +173,8 @@ class Executor:
             if await job.within(served.contract.timeout_s):
                 return await self._storable(call, job.done.result())
             return _gave_up(job, "timeout", f"It took over {served.contract.timeout_s:g} s.")
+        except BlobsAway as error:
+            return Outcome(error=Failure("transient", "blob_error", str(error), ended=True))
         finally:
             job.cancel()
 
@@ -221,7 +224,7 @@ class Executor:
     async def _record(self, served: _Served, call: Call, partition: Partition, outcome: Outcome) -> Outcome:
         if served.serving.invalidates:
             await self._cache.invalidate(call.tenant, served.serving.invalidates)
-        outcome = await self._storable(call, outcome)
+        outcome = await outlasting(partial(self._storable, call, outcome))
         await partition.call(effects.record(call, outcome, final=True), None)
         return outcome
 
@@ -232,6 +235,8 @@ class Executor:
             return msgspec.structs.replace(
                 outcome, value=cut[0], blob=await self._store.blobs.put(call.tenant, outcome.value)
             )
+        except BlobsAway:
+            raise
         except StackError as error:
             return Outcome(error=Failure("fault", "blob_error", str(error), ended=True))
 

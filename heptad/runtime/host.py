@@ -23,6 +23,7 @@ from heptad.runtime.reservations import release
 from heptad.runtime.rulebook import Rulebook
 from heptad.runtime.scheduler import Capacity, Scheduler
 from heptad.store import codec
+from heptad.store.blobs import outlasting
 from heptad.store.partition import Op, Partition
 from heptad.store.store import Store
 
@@ -209,7 +210,7 @@ class Host:
         try:
             for holder in (op, *op.get("children", ())):
                 for field in holder.keys() & {"journal", "turn"}:
-                    holder[field] = await codec.spill(self._store.blobs, run.tenant, holder[field])
+                    holder[field] = await outlasting(partial(codec.spill, self._store.blobs, run.tenant, holder[field]))
         except Exception as error:
             self._fail(run, error)
         else:

@@ -5,9 +5,11 @@ import io
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from puppet import call, turn, until
 
 from heptad.errors import BadRequest, StackError
 from heptad.pipelines.batch_files import RowFile
@@ -136,3 +138,26 @@ async def test_size_is_counted_in_bytes(tmp_path, texts):
     line = await codec.spill(blobs, "t", codec.encode({"texts": texts}))
     assert len(line) < 1_000 and await codec.load(blobs, "t", line, dict) == {"texts": texts}
     assert not codec.too_large("x" * 200_000)
+
+
+@pytest.mark.parametrize("large", ["reply", "result of a write"])
+def test_a_run_rides_out_an_outage_of_the_blob_store(case, stack, large):
+    gate, blobs = case.gate(), Path(stack.settings.blobs)
+    label = case.name + "x" * 300_000
+    paying = call("pay", label=label, gate="" if large == "reply" else gate)
+    run = case.start(turn(paying, gate=gate if large == "reply" else ""))
+    gate.reached()
+
+    def warnings():
+        logs = (stack.settings.home / "logs" / "ray").glob("worker-*")
+        return sum(log.read_text(errors="replace").count("waits for the blob store") for log in logs)
+
+    before, kept = warnings(), blobs.rename(blobs.with_name("blobs-away"))
+    try:
+        blobs.touch()
+        gate.open()
+        until(lambda: warnings() > before)
+    finally:
+        blobs.unlink()
+        kept.rename(blobs)
+    assert (run.wait_sync().status, case.lines()) == ("succeeded", [label])

@@ -21,6 +21,7 @@ from heptad.store.store import Addresses, Store
 log = logging.getLogger(__name__)
 
 SUPERVISOR = "supervisor"
+REFUSAL = "HEPTAD_EXECUTOR_REFUSAL"  # a variable: why Ray could not set up the executor that this one stands in for
 _OPEN_FILES = 60_000  # macOS may allow little more, whatever its hard limit says
 
 

@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Callable
 
-from heptad.actors.base import Actor, Health, Site
+from heptad.actors.base import REFUSAL, Actor, Health, Site
 from heptad.core.values import Failure
 from heptad.observe.logs import start_logging
 from heptad.runtime import code
@@ -30,6 +30,10 @@ class ToolExecutor(Actor):
         self.keep_running(self._serve())
 
     async def _serve(self) -> None:
+        if reason := os.environ.get(REFUSAL):
+            message = f"Ray cannot set up its image or packages: {reason}. An image needs Podman on every node."
+            self._desk.set_result(Desk(_refuse_with(Failure("refused", "no_sandbox", message, unapplied=True))))
+            return
         deployment, same_machine = await self.deployment(self._slot.owner)
         bundle = await self.store.get("code", self._slot.owner, code.Bundle, patience_s=None)
         assert bundle is not None

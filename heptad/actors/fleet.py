@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import Any
 
 import ray
-from ray.exceptions import ActorDiedError, RayError
+from ray.exceptions import ActorDiedError, RayError, RuntimeEnvSetupError
 from ray.experimental.internal_kv import _internal_kv_exists
 
-from heptad.actors.base import SUPERVISOR, Health, Site
+from heptad.actors.base import REFUSAL, SUPERVISOR, Health, Site
 from heptad.mailbox import spawn
 from heptad.runtime.plan import SERVICES, Slot
 
@@ -28,6 +28,7 @@ _CLASSES = {
     **dict.fromkeys(SERVICES, ("service", "ServiceActor")),
 }
 _ASK_EVERY_S = 1.0
+_REFUSE_FOR_S = 60
 _ASK_RARELY_S = {"archiver": 5.0, "gateway": 5.0}  # nothing scales by their load
 _OFF_GATEWAY_NODES = {"heptad-role": "!gateway"}  # each deploy replaces those, which would cut off writes under way
 
@@ -113,13 +114,26 @@ class Fleet:
                     log.warning("Replacing %s: %s", slot, type(error).__name__)
                     await self._remove(slot, member)
                 return
-            except RayError:
+            except RayError as error:
+                if isinstance(error, RuntimeEnvSetupError) and not member.retiring:
+                    await self._refuse(slot, member, str(error).strip().rpartition("\n")[2][-500:])
+                    return
                 member.up = False
                 member.health = Health()
                 await asyncio.sleep(0.1)
             else:
                 member.up = True
                 await asyncio.sleep(began + _ASK_RARELY_S.get(slot.role, _ASK_EVERY_S) - time.monotonic())
+
+    async def _refuse(self, slot: Slot, member: Member, reason: str) -> None:
+        """Calls would wait for ever for an executor that cannot start, so for a while a stand-in refuses them."""
+        log.error("%s cannot start: %s", slot, reason)
+        await self._remove(slot, member)
+        await self.start(slot, hung_after_s=60, runtime_env={"env_vars": {REFUSAL: reason}})
+        stand_in = self.members[slot]
+        await asyncio.sleep(_REFUSE_FOR_S)
+        if self.members.get(slot) is stand_in:
+            self.retire(slot)
 
     async def _retire(self, slot: Slot, member: Member) -> None:
         log.info("Retiring %s", slot)

@@ -1,14 +1,15 @@
 """HTTP and MCP servers that fail, as a run sees them."""
 
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 from listener import listening
-from puppet import call, results, until
+from puppet import call, error_codes, results, until
 
-from heptad import Agent
-from heptad.tools import http_tool, mcp_tools
+from heptad import Agent, tool
+from heptad.tools import Sandbox, http_tool, mcp_tools
 
 MCP_SERVER = Path(__file__).parents[1] / "tools" / "mcp_shop_server.py"
 
@@ -61,3 +62,17 @@ def test_what_an_mcp_server_logs_loses_each_line_of_a_sensitive_argument(case, r
     shown = []
     until(lambda: shown.append(capsys.readouterr().err) or "paying for ***\n***\n" in "".join(shown))
     assert "private" not in "".join(shown)
+
+
+@pytest.mark.skipif(bool(shutil.which("podman")), reason="Podman would look for the image")
+def test_a_tool_whose_image_cannot_be_started_is_refused(case, model):
+    ledger = case.ledger
+
+    def note() -> None:
+        """Write outside any container."""
+        ledger.write_text("ran")
+
+    agent = Agent("imaged", model=model, tools=[tool(note, effect="write", sandbox=Sandbox(image="localhost/shop:1"))])
+    run = case.run(call("note"), agent=agent)
+    assert (error_codes(run), case.lines()) == (["no_sandbox"], [])
+    assert "podman" in run.output

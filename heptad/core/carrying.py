@@ -15,7 +15,9 @@ def precautions(rules: Rules, history: Sequence[Turn], end: int) -> tuple[tuple[
     if all(turn.after is not None and turn.after < end - len(history) for turn in latest):
         for contract in rules.definition.contracts:  # a turn that none of these saw is out of the history
             guarded.update([contract.name] if contract.offered and contract.effect != "read" else contract.writes)
-    return tuple(sorted(guarded)), tuple({each.key: each for turn in latest for each in turn.unfinished}.values())
+    finished = {key for turn in latest for key in turn.finished}  # a turn that overlapped may still list it
+    unfinished = {each.key: each for turn in latest for each in turn.unfinished if each.key not in finished}
+    return tuple(sorted(guarded)), tuple(unfinished.values())
 
 
 def standing(role: Role, history: Sequence[Turn], end: int) -> Standing:

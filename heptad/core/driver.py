@@ -175,5 +175,5 @@ class Driver:
             elapsed_ms=state.elapsed_ms,
             guarded=tuple(sorted(state.guarded)),
             unfinished=tuple(each for each in state.unfinished if each not in given),
-            finished=tuple(sorted({each.key for each in given} - {each.key for each in state.unfinished})),
+            finished=state.finished(given),
         )

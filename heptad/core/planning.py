@@ -167,6 +167,7 @@ def _check_call(state: RunState, rules: Rules, call: PlanStep | Fallback, closed
         raise DefinitionError(f"{call.tool} needs the argument {name}.")
     check_literals(call, schema, rules.sensitive)
     known = [state.messages[0]["content"], state.pursuit.inputs, state.pursuit.step_results(), schema]
+    known += [memory.instructions(state, rules), [item["text"] for item in memory.recalled(state)]]
     for value in provenance.invented(call.args, known, words_too=_acts(rules, call.tool)):
         raise DefinitionError(f"{value!r} comes from neither the goal nor a step. Use ${{...}}, or submit no steps.")
 

@@ -21,7 +21,7 @@ def invented(arguments: Json, known: Any, words_too: bool) -> Iterator[str | flo
 
     Sentences are the model's to write, and so is what an expression works out from the goal or a result.
     """
-    text = " | ".join(map(str, _leaves(known)))
+    text = " | ".join(map(str, _leaves(known, keys_too=True)))
     numbers = cache(lambda: set(_numbers(text)))
     for value in _written(arguments):
         if not isinstance(value, str):
@@ -54,9 +54,11 @@ def _numbers(text: str) -> Iterator[Decimal]:
             yield from (number, abs(number))  # the minus may be a hyphen
 
 
-def _leaves(data: Any) -> Iterator[str | float]:
-    if isinstance(data, dict | list | tuple):
-        for each in data.values() if isinstance(data, dict) else data:
-            yield from _leaves(each)
+def _leaves(data: Any, keys_too: bool = False) -> Iterator[str | float]:
+    if isinstance(data, dict):
+        data = [*(data if keys_too else ()), *data.values()]
+    if isinstance(data, list | tuple):
+        for each in data:
+            yield from _leaves(each, keys_too)
     elif data is not None and not isinstance(data, bool):
         yield data

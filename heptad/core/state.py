@@ -88,6 +88,7 @@ class Turn(Record, frozen=True, dict=True):
     unfinished: tuple[Unfinished, ...] = ()
     after: int | None = None  # how many turns had ended when its run began
     moved: bool = False  # its run changed the standing
+    finished: tuple[str, ...] = ()  # keys that its run took over as unfinished
 
 
 class Advice(NamedTuple):
@@ -194,6 +195,10 @@ class RunState(msgspec.Struct):
     def conversation(self) -> str | None:
         """The one that it serves, itself or as a child."""
         return self.request.parent.conversation if self.request.parent else self.request.conversation
+
+    def finished(self, given: tuple[Unfinished, ...]) -> tuple[str, ...]:
+        """The keys of those that it has seen through."""
+        return tuple(sorted({each.key for each in given} - {each.key for each in self.unfinished}))
 
     def key(self, step: Step) -> str:
         return step.plan.key or f"{self.request.tenant}:{self.request.id}:{step.plan.key_of or step.id}"

@@ -100,6 +100,17 @@ def test_a_run_that_was_overtaken_wipes_no_guard(history_turns):
     assert called(h) == ["refund", "close"]
 
 
+@pytest.mark.parametrize("failed_before", [True, False])
+def test_a_run_that_was_overtaken_brings_back_no_finished_key(failed_before):
+    keys, pay, close = [], (REFUND, "Tried."), call("close")
+    start = (*pay, close) if failed_before else (close, *pay)
+    h = shop(*start, *pay, "Closed.", *pay, tools=[payer(keys), CLOSE], overtake_reviews=True)
+    [review] = [review for _ in "123" for review in h.run_sync("Go", conversation="c").reviews]
+    review.decide_sync("approve")
+    h.run_sync("Pay once more", conversation="c")
+    assert pattern(keys) == [0, 0, 2]
+
+
 @pytest.mark.parametrize(("decision", "state"), [("reject", "paid"), ("approve", "closed")])
 def test_a_run_that_was_overtaken_moves_the_role_only_by_its_own_calls(decision, state):
     moves = [Transition(event="refund", to="paid"), Transition(event="close", to="closed")]

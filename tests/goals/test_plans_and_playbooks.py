@@ -3,13 +3,13 @@ from datetime import timedelta
 import pytest
 from desk import TOOLS, called, desk, errors, told
 
-from heptad import Agent, Fallback, Input, Limits, PlanStep, Playbook, ToolError, tool
+from heptad import Agent, Fallback, Input, Limits, Memory, PlanStep, Playbook, ToolError, tool
 from heptad.core.config import Config, ToolRule
 from heptad.core.events import Reviewed
 from heptad.core.state_diff import replay
 from heptad.core.view import position_of
 from heptad.errors import DefinitionError
-from heptad.testing import ScriptedModel, call
+from heptad.testing import Harness, ScriptedModel, call
 
 ORDER = {"order_id": "${goal.id}"}
 LOOK = PlanStep("look", "get_order", ORDER)
@@ -188,6 +188,20 @@ def test_a_value_in_a_models_plan_must_stand_whole_in_the_request(order, amount,
     h = desk(plan(PAY_7 | {"args": {"order_id": order, "amount": amount}}), plan(), "Done.", planning="planned")
     h.run_sync("Refund $1,200.50 or 三百 for\nORD-19001.")
     assert called(h) == ["refund"] * runs
+
+
+@pytest.mark.parametrize("source", ["instructions", "memory", "key"])
+def test_a_value_may_come_from_the_instructions_memory_or_a_results_keys(source):
+    said, pay = "Refunds go to treasury.", plan(PAY_7 | {"args": {"order_id": "treasury", "amount": 7}})
+    if source == "key":
+        first = plan(LOOK_7, {"id": "gift", "tool": "voucher", "args": {"order_id": "7"}})
+        h = desk(first, pay, "Done.", planning="planned", stand_ins={"get_order": {"treasury": 1}, "voucher": REFUSED})
+    else:
+        settings = {"instructions": said} if source == "instructions" else {"memory": Memory()}
+        agent = Agent("desk", model=ScriptedModel(pay, "Done."), tools=TOOLS, planning="planned", **settings)
+        h = Harness(agent, services={"memory": lambda _: {"items": [{"source": "x", "text": said}], "found_in": None}})
+    h.run_sync("Refund 7", user="u")
+    assert called(h)[-1:] == ["refund"]
 
 
 @pytest.mark.parametrize(

@@ -23,8 +23,8 @@ _UNAVAILABLE = {"source": "runtime", "text": "Memory and documents could not be 
 
 
 def prompt(state: RunState, rules: Rules, history: Sequence[Turn], row: Asked | None = None) -> Prompt:
-    instructions, tools = _instructions(state, rules), offer(state, rules)
-    messages: list[Message] = [{"role": "system", "content": instructions}] if instructions else []
+    system, tools = instructions(state, rules), offer(state, rules)
+    messages: list[Message] = [{"role": "system", "content": system}] if system else []
     if rules.memory or rules.models[row.model if row else 0].window or (row and row.squeeze):
         messages += _context(state, rules, history, row, Prompt(messages, tools)).messages()
     else:
@@ -38,7 +38,7 @@ def prompt(state: RunState, rules: Rules, history: Sequence[Turn], row: Asked | 
 
 def _context(state: RunState, rules: Rules, history: Sequence[Turn], row: Asked | None, fixed: Prompt) -> Context:
     spec, memory, skipped = rules.models[row.model if row else 0], rules.memory, _skipped(state, rules)
-    context = Context([stretch_of(turn) for turn in history[skipped:]], state.messages, _recalled(state), memory)
+    context = Context([stretch_of(turn) for turn in history[skipped:]], state.messages, recalled(state), memory)
     if memory and not spec.append_only:
         context.keep_window(memory.window_turns, skipped + (state.began.history[0] if state.began else 0))
     budget = min(filter(None, (tokens.budget(spec), memory.budget_tokens if memory else None)), default=None)
@@ -60,7 +60,7 @@ def _skipped(state: RunState, rules: Rules) -> int:
     return -first % step if last - first == rules.definition.history_turns else 0
 
 
-def _instructions(state: RunState, rules: Rules) -> str:
+def instructions(state: RunState, rules: Rules) -> str:
     definition = rules.definition
     if not (definition.role or definition.output_schema):
         return definition.instructions
@@ -85,7 +85,7 @@ def as_turn(state: RunState) -> Turn:
     for advice in state.advice.get("memory", ()):
         leanings = recall.adapted(leanings, advice.about["cues"], advice.value and advice.value["found_in"])
         if advice.about.get("keep"):
-            messages = [with_recalled(messages[0], _recalled(state)), *messages[1:]]
+            messages = [with_recalled(messages[0], recalled(state)), *messages[1:]]
     if leanings:
         notes["memory"] = leanings
     began = state.began if state.request.app else None  # an imported turn never ran
@@ -98,6 +98,7 @@ def as_turn(state: RunState) -> Turn:
         state.unfinished[-_MOST_UNFINISHED:],
         began.history[1] if began else None,
         began is not None and began.standing != state.standing,
+        state.finished(began.unfinished) if began else (),
     )
 
 
@@ -124,7 +125,7 @@ def question(state: RunState, rules: Rules, history: Sequence[Turn], row: Sought
     matches = [len(turns) - 1 - i for i in best_matches(wanted, [turn.terms for turn in reversed(turns)])]
     excerpts = []
     if matches:
-        fixed = Prompt([{"role": "system", "content": _instructions(state, rules)}], offer(state, rules))
+        fixed = Prompt([{"role": "system", "content": instructions(state, rules)}], offer(state, rules))
         context = _context(state, rules, history, None, fixed)
         excerpts = [turns[i].excerpt(wanted, _EXCERPT_CHARS) for i in matches[:_EXCERPTS] if not context.is_whole(i)]
     in_conversation = bool(matches or (turns and not wanted))
@@ -169,7 +170,7 @@ def _is_lasting(result: object) -> bool:
     return isinstance(result, dict) and result.get("source") == FACT and all(type(result.get(p)) is str for p in parts)
 
 
-def _recalled(state: RunState) -> list[Json]:
+def recalled(state: RunState) -> list[Json]:
     for advice in state.advice.get("memory", ()):
         if not advice.value:
             return [_UNAVAILABLE]

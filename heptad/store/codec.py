@@ -82,7 +82,8 @@ async def _spill_line(blobs: Blobs, tenant: str, line: str) -> str:
         return None
 
     record = msgspec.json.decode(line)
+    result = (record.get("outcome") or {}).get("blob")  # its name must stay in sight, or it would pass for unused
     # Erasure finds a turn's blobs by spilling it again, and some stored turns were measured in characters alone.
     for size in (len, _bytes_in):
         record = await shrink(record, ["record"], size)
-    return encode({"spilled": spilled, "record": record})
+    return encode({"spilled": spilled, "record": record} | ({"blob": result} if result else {}))

@@ -11,10 +11,13 @@ from urllib.parse import urlsplit
 import pytest
 from puppet import call, turn, until
 
+from heptad.core.events import Returned
+from heptad.core.values import Outcome
 from heptad.errors import BadRequest, StackError
 from heptad.pipelines.batch_files import RowFile
 from heptad.pipelines.batch_results import results_file
 from heptad.store import codec
+from heptad.store.blob_users import BLOB_NAME
 from heptad.store.blobs import Blobs, BlobsAway, outlasting
 
 VALUE = {"text": "订单" * 200_000}
@@ -138,6 +141,14 @@ async def test_size_is_counted_in_bytes(tmp_path, texts):
     line = await codec.spill(blobs, "t", codec.encode({"texts": texts}))
     assert len(line) < 1_000 and await codec.load(blobs, "t", line, dict) == {"texts": texts}
     assert not codec.too_large("x" * 200_000)
+
+
+async def test_a_results_blob_is_still_named_when_its_beginning_is_spilled(tmp_path):
+    blobs, beginning = Blobs(str(tmp_path)), "订" * 55_000
+    returned = Returned(0, 1, Outcome(beginning, shown=beginning, blob=await blobs.put("t", VALUE)))
+    line = await codec.spill(blobs, "t", codec.encode(returned))
+    assert returned.outcome.blob in BLOB_NAME.findall(line)
+    assert await codec.load_events(blobs, "t", line) == [returned]
 
 
 @pytest.mark.parametrize("large", ["reply", "result of a write"])

@@ -32,7 +32,8 @@ class _Values:
     @cached_property
     def weight(self) -> int:
         """The cost of going through the largest."""
-        return max((len(each) + _ITEM * each.count(b",") for each in map(msgspec.json.encode, self.values)), default=0)
+        encoded = map(msgspec.json.encode, self.values)
+        return max((len(each) + (0 if each[:1] == b'"' else _ITEM * each.count(b",")) for each in encoded), default=0)
 
     @cached_property
     def lengths(self) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -39,17 +39,18 @@ class InputGuard(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     tenant: Tenants = EVERY_TENANT
     agent: str = "*"
 
-    def finds(self, text: str) -> bool:
-        return bool(self._apply("match_substring_regex", text))
+    def finds(self, texts: list[str]) -> bool:
+        return any(self._apply("match_substring_regex", texts))
 
-    def stripped(self, text: str) -> str:
-        return str(self._apply("replace_substring_regex", text, replacement=""))
+    def stripped(self, texts: list[str]) -> list[str]:
+        return self._apply("replace_substring_regex", texts, replacement="")
 
-    def _apply(self, function: str, text: str, **options: str) -> object:
+    def _apply(self, function: str, texts: list[str], **options: str) -> list[Any]:
+        """Many at once, since each call compiles the pattern."""
         from pyarrow import ArrowInvalid, compute  # it has RE2, and is slow to import
 
         try:
-            return getattr(compute, function)(text, pattern=self.pattern, **options).as_py()
+            return list(getattr(compute, function)(texts, pattern=self.pattern, **options).to_pylist())
         except ArrowInvalid as error:
             raise DefinitionError(
                 f"Mend the pattern of guard {self.name}: {error}. It is for RE2, with no look-around or back-reference"
@@ -83,14 +84,14 @@ def running_caps(rules: tuple[Quota, ...], partitions: int) -> dict[str, int]:
     return {tenant: share(cap, partitions) for tenant, cap in caps.items() if cap}
 
 
-def screened(text: str, guards: list[InputGuard]) -> str:
+def screened(texts: list[str], guards: list[InputGuard]) -> list[str]:
     """Stripping may join what is left into a new match, or leave nothing. Such an input is refused."""
     for guard in guards:
         if guard.then == "strip":
-            whole, text = text, guard.stripped(text)
-            if text != whole and not text.strip():
+            before, texts = texts, guard.stripped(texts)
+            if any(text != whole and not text.strip() for whole, text in zip(before, texts, strict=True)):
                 raise BadRequest(f"Nothing is left of the input after the guard {guard.name}. Reword it.")
     for guard in guards:
-        if guard.finds(text):
+        if guard.finds(texts):
             raise BadRequest(f"The input is refused by the guard {guard.name}. Reword it.")
-    return text
+    return texts

@@ -76,10 +76,11 @@ def guarded(request: e.Admitted, config: Config) -> e.Admitted:
     guards = [guard for guard in config.guards if guard.covers(request.tenant, request.agent)]
     if not guards:
         return request
-    text = screened(request.input, guards)
+    said = [each["content"] for turn in request.history for each in turn if each["role"] == "user"]
+    text = next(left := iter(screened([request.input, *said], guards)))
     goal = request.goal and msgspec.structs.replace(request.goal, objective=text)
     history = tuple(
-        [each | {"content": screened(each["content"], guards)} if each["role"] == "user" else each for each in turn]
+        [each | {"content": next(left)} if each["role"] == "user" else each for each in turn]
         for turn in request.history
     )
     return msgspec.structs.replace(request, input=text, goal=goal, history=history)

@@ -64,7 +64,7 @@ async def import_conversation(
     await runs.live.refresh()
     guards = [each for each in runs.live.config.guards if each.tenant in (EVERY_TENANT, tenant)]  # any agent may go on
     entries, now = [], now_ms()
-    for turn, (asked, answer) in enumerate(zip(said[::2], said[1::2], strict=True)):
+    for turn, (asked, answer) in enumerate(zip(screened(said[::2], guards), said[1::2], strict=True)):
         admitted = e.Admitted(
             now,
             format=e.JOURNAL_FORMAT,
@@ -73,7 +73,7 @@ async def import_conversation(
             app="",
             agent=_IMPORTED.name,
             definition=definition_id(_IMPORTED),
-            input=screened(asked, guards),
+            input=asked,
             user=user,
             conversation=name,
         )

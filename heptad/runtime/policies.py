@@ -72,7 +72,7 @@ def vet_policies(config: Config) -> None:
             raise DefinitionError(f"two handlers are named {handler.name} - at `$.handlers[{index}].name`")
     for index, guard in enumerate(config.guards):
         with _at(f"guards[{index}].pattern"):
-            if guard.finds(""):
+            if guard.finds([""]):
                 raise DefinitionError(f"the pattern of guard {guard.name} matches empty text, and so any input")
     for index, webhook in enumerate(config.webhooks):
         with _at(f"webhooks[{index}].url"):

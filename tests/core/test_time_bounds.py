@@ -4,8 +4,10 @@ import pytest
 
 from heptad.core.conditions import holds, render
 from heptad.core.config import Config
+from heptad.core.events import Admitted
 from heptad.core.tenancy import InputGuard, screened
 from heptad.errors import BadRequest, DefinitionError
+from heptad.runtime.admission import guarded
 from heptad.runtime.policies import vet_policies
 
 SKUS = [f"sku-{n}" for n in range(1000)]
@@ -49,6 +51,10 @@ def test_a_condition_that_would_take_too_long_has_no_verdict(condition):
     assert holds(condition, FACTS) is None
 
 
+def test_commas_do_not_make_a_text_dear():
+    assert holds("table.matches('id,.{1,200}')", {"table": "id," + "1,2,3\n" * 10_000}) is True
+
+
 def test_a_template_that_would_grow_too_large_says_so():
     with pytest.raises(ValueError, match="over 100 ms"):
         render("${skus.map(s, page)}", FACTS)
@@ -57,9 +63,23 @@ def test_a_template_that_would_grow_too_large_says_so():
 def test_a_guard_with_nested_repeats_does_not_backtrack():
     guards = [InputGuard(name="a", pattern="(a+)+$"), InputGuard(name="tags", pattern="</?(b+)+>", then="strip")]
     text = "a" * 10_000 + "\0好<" + "b" * 10_000
-    assert screened(f"<b>{text}", guards) == text
+    assert screened([f"<b>{text}", "", "x</b>y"], guards) == [text, "", "xy"]
     with pytest.raises(BadRequest, match="guard a"):
-        screened(f"{text}a", guards)
+        screened(["fine", f"{text}a"], guards)
+    with pytest.raises(BadRequest, match="Nothing is left"):
+        screened(["fine", "<b> "], guards)
+
+
+def test_guards_leave_each_of_the_users_messages_in_its_place():
+    def request(tag):
+        turns = [[{"role": "user", "content": tag + n}, {"role": "assistant", "content": "<b>"}] for n in "12"]
+        return Admitted(
+            0, format=1, tenant="t", id="r", app="", agent="a", definition="", input=tag + "3", history=tuple(turns)
+        )
+
+    assert guarded(request("<b>"), Config(guards=(InputGuard(name="tags", pattern="<b>", then="strip"),))) == request(
+        ""
+    )
 
 
 @pytest.mark.parametrize(("pattern", "cause"), [("(?<!a)b", "no look-around"), ("(", "missing"), ("a*", "empty text")])

@@ -75,7 +75,8 @@ class Reviewers(Process):
             decision = yield from self._find_out(review)
         else:
             decision = review.decisions[0]
-            edits = {"item": 3} if review.kind == "approval" and schedule.chance(0.2) else None
+            if review.kind == "approval" and schedule.chance(0.2) and "item" in review.arguments:
+                edits = {"item": 3}  # edits that break the tool's schema are refused before they reach the store
         position = int(review.id.rpartition("~r")[2])
         answer = e.Reviewed(0, position, decision, "staff", "", edits, "This." if decision == "answer" else None)
         yield _answer(run_key(TENANT, review.run), answer, str(next(self._nonces)))

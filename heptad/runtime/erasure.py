@@ -11,18 +11,15 @@ from collections.abc import AsyncIterator, Sequence
 import msgspec
 
 from heptad.core import events as e
-from heptad.core.decisions.memory import as_turn
-from heptad.core.fold import fold
-from heptad.core.state import Turn
 from heptad.core.stops import stop
-from heptad.errors import StackError, Unavailable
+from heptad.errors import Unavailable
 from heptad.memory.facts import Wanted, own_scope
 from heptad.memory.sharing import notices_of
 from heptad.memory.tiers import Tiers
 from heptad.runtime.freshness import erase_cached
 from heptad.store import codec
-from heptad.store.blob_users import BLOB_NAME, unused
-from heptad.store.blobs import BlobsAway, blob_path
+from heptad.store.blob_users import traces_of, unused
+from heptad.store.blobs import blob_path
 from heptad.store.store import Store, conversation_key, run_key
 
 _PATIENCE_S = 120
@@ -62,7 +59,7 @@ async def erase(store: Store, tenant: str, user: str | None, conversation: str |
     await _end(store, tenant, live)
     await _end(store, tenant, notices := await notices_of(store, scope))
     runs = [*notices, *await _archived_runs(store, tenant, user, conversation)]
-    blobs, conversations = await _traces_of(store, tenant, runs)
+    blobs, conversations = await traces_of(store, tenant, runs)
     await asyncio.gather(*(store.everywhere({"op": "erase_run", "run": run_key(tenant, run)}) for run in runs))
     await _erase_conversations(store, conversations)
     await erase_cached(store, tenant, user, conversation)
@@ -112,33 +109,6 @@ async def _archived_runs(store: Store, tenant: str, user: str | None, conversati
         )
         rows = await store.archive.query(_OF_CONVERSATION, {"tenant": tenant, "key": key, "named": named})
     return [run for (run,) in rows]
-
-
-async def _traces_of(store: Store, tenant: str, runs: list[str]) -> tuple[set[str], set[str]]:
-    """The blobs that these runs and their turns may have, and their conversations."""
-    blobs, conversations = set[str](), set[str]()
-    sql = "SELECT journal, conversation FROM heptad.runs WHERE tenant = %s AND id = ANY(%s)"
-    for start in range(0, len(runs), _AT_A_TIME):
-        for data, conversation in await store.archive.query(sql, [tenant, runs[start : start + _AT_A_TIME]]):
-            blobs.update(BLOB_NAME.findall(data.decode()))
-            conversations.update(filter(None, [conversation]))
-            try:
-                journal = await codec.load_events(store.blobs, tenant, data.decode())
-                blobs.update(
-                    each.outcome.blob for each in journal if isinstance(each, e.Returned) and each.outcome.blob
-                )
-                for turn in filter(codec.too_large, _stored_forms(as_turn(fold(journal))) if conversation else ()):
-                    blobs.update(BLOB_NAME.findall(await codec.spill(store.blobs, tenant, turn)))
-            except BlobsAway:
-                raise
-            except StackError:  # an erasure that was cut short has taken its blobs
-                pass
-    return blobs, conversations
-
-
-def _stored_forms(turn: Turn) -> set[str]:
-    """A large turn is found by its hash, and earlier versions stored fewer of its fields."""
-    return {codec.encode(turn), codec.encode(Turn(turn.messages, turn.guarded, turn.standing, turn.notes, turn.at))}
 
 
 async def _erase_conversations(store: Store, keys: set[str]) -> None:

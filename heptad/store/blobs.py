@@ -100,16 +100,6 @@ class Blobs:
         with self._explained("stored or found"):
             return float(self._root[0].get_file_info(f"{self._root[1]}/{path}").mtime_ns or 0) / 1e9
 
-    def written_before(self, tenant: str, time_s: float) -> list[str]:
-        """The names of a tenant's blobs."""
-        from pyarrow import fs
-
-        with self._explained("found"):
-            folder = f"{self._root[1]}/v{BLOB_FORMAT}/{tenant}"
-            found = self._root[0].get_file_info(fs.FileSelector(folder, allow_not_found=True, recursive=True))
-        old = (each for each in found if each.extension == "json" and each.mtime_ns < time_s * 1e9)
-        return [each.base_name.removesuffix(".json") for each in old]
-
     def files_in(self, folder: str) -> list[str]:
         from pyarrow import fs
 

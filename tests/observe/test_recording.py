@@ -73,18 +73,19 @@ async def test_payloads_may_go_before_the_audit_does(store):
     assert (await held(store, "runs"), await held(store, "audited_runs")) == (["day1"], ["day1", "day179"])
 
 
-async def test_an_old_blob_goes_once_nothing_refers_to_it(store, tmp_path):
-    runs = [await entry("gone", 190, store.blobs), await entry("kept", 179, store.blobs)]
-    await Recorder(store.archive).record(runs)
-    names = {word: await store.blobs.put("default", large(word)) for word in ("gone", "kept", "live", "again")}
+async def test_an_expired_run_s_blob_goes_once_nothing_else_refers_to_it(store, tmp_path):
+    ages = {"gone": 190, "live": 190, "again": 190, "kept": 179}
+    await Recorder(store.archive).record([await entry(word, days, store.blobs) for word, days in ages.items()])
+    names = {word: await store.blobs.put("default", large(word)) for word in (*ages, "unknown here")}
     turn = await codec.spill(store.blobs, "default", codec.encode({"text": large("live")}))
     await store.partitions[0].redis.hset(f"{store.partitions[0].prefix}conversation:default:c", "0", turn)
     for file in tmp_path.rglob("v1/default/*/*.json"):
         os.utime(file, (time.time() - 200 * DAY,) * 2)
     names |= {word: await store.blobs.put("default", large(word)) for word in ("again", "new")}
-    await expire(store, Monitoring())
-    left = {file.stem for file in tmp_path.rglob("v1/default/*/*.json")}
-    assert {word for word, name in names.items() if name not in left} == {"gone"}
+    for days_later, deleted in ((0, {"gone"}), (2, {"gone", "again"})):
+        await expire(store, Monitoring(keep_runs_days=185), time.time() + days_later * DAY)
+        left = {file.stem for file in tmp_path.rglob("v1/default/*/*.json")}
+        assert {word for word, name in names.items() if name not in left} == deleted
 
 
 async def test_a_follow_up_that_fails_holds_back_no_other_run(store, monkeypatch):

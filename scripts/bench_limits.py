@@ -148,7 +148,7 @@ def overload(served: Served, arguments: argparse.Namespace) -> dict:
         "peak_runs_per_s": peaks,
         "offered_per_s": round(statuses.total() / samples[-1]["s"]),
         "goodput_per_s": round(goodput),
-        "share_of_peak": round(goodput / statistics.mean(peaks), 2),
+        "share_of_peak": round(goodput / max(peaks), 2),
         "cpu_us_per_run": {kind: round(1e6 * used / samples[-1]["ended"]) for kind, used in cpu.most_common()},
         "statuses": statuses,
         "lost": accepted - archived,

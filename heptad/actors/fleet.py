@@ -29,7 +29,7 @@ _CLASSES = {
 }
 _ASK_EVERY_S = 1.0
 _REFUSE_FOR_S = 60
-_ASK_RARELY_S = {"archiver": 5.0, "gateway": 5.0}  # nothing scales by their load
+_ASK_RARELY_S = {"archiver": 5.0, "gateway": 5.0, "executor": 3.0}  # nothing scales by their load
 _OFF_GATEWAY_NODES = {"heptad-role": "!gateway"}  # each deploy replaces those, which would cut off writes under way
 
 

@@ -20,7 +20,7 @@ from heptad.runtime.deployment import Deployment, GatewayPlan
 from heptad.runtime.plan import SERVICES, Demand, Slot
 from heptad.runtime.release_routing import hold_releases
 
-_SURVEY_EVERY_S = 0.5
+_SURVEY_EVERY_S, _SURVEY_AT_REST_S = 0.5, 1.0
 _FORGET_EVERY_S = 5
 _HUNG_AFTER_S = 30
 _SHRINK_AFTER_S = 30
@@ -85,12 +85,14 @@ class Supervisor(Actor):
         self.store.partitions[0].channels.listen("deployed", lambda _: self._nudged.set())
         while not self._stopping:
             self._nudged.clear()
+            busy = True
             with suppress(Unavailable):
-                await self._reconcile()
+                busy = await self._reconcile()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._nudged.wait(), _SURVEY_EVERY_S)
+                await asyncio.wait_for(self._nudged.wait(), _SURVEY_EVERY_S if busy else _SURVEY_AT_REST_S)
 
-    async def _reconcile(self) -> None:
+    async def _reconcile(self) -> bool:
+        """Whether any run is queued or under way."""
         released = await hold_releases(self.store)
         surveys = await self.store.everywhere({"op": "survey"})
         held, latest = set(surveys[0][0]), set(surveys[0][1])
@@ -122,6 +124,7 @@ class Supervisor(Actor):
         if in_use != self._in_use or time.monotonic() - self._forgot_at > _FORGET_EVERY_S:
             await self._forget(in_use)
             self._in_use, self._forgot_at = in_use, time.monotonic()
+        return bool(queued) or any(member.health.load for member in self._fleet.members.values())
 
     def _active(self, held: set[str], latest: set[str], queued: Counter[tuple[str, bool]]) -> list[str]:
         """Those that some process holds, and the latest of each agent while it has work and for a while after."""

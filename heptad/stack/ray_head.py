@@ -32,6 +32,7 @@ THRIFT = {
     "RAY_local_fs_monitor_interval_ms": "1000",
     "RAY_kill_idle_workers_interval_ms": "1000",
     "RAY_gcs_pull_resource_loads_period_milliseconds": "5000",  # for an autoscaler, and there is none
+    "REPORTER_UPDATE_INTERVAL_MS": "10000",  # of the processes' CPU and memory in the dashboard
     "METRICS_RECORD_INTERVAL_S": "30",  # the dashboard's measures of itself
 }
 

@@ -22,7 +22,7 @@ START_ATTEMPTS = 3
 START_TIMEOUT_S = 600  # recovery can have gigabytes of log to replay
 SETTLED_S = 10
 WATCH_PERIOD_S = 0.5
-CENSUS_PERIOD_S = 5
+CENSUS_PERIOD_S = 10
 MAX_LOG_BYTES = 10_000_000
 
 logger = logging.getLogger(__name__)

@@ -168,6 +168,10 @@ class Trial:
             raise Violation(f"{worker.name} had no runs when it was struck, so nothing was shown.")
         return round(seconds, 1)
 
+    def _instances(self) -> int:
+        now_ms = 1000 * time.time()
+        return sum(self._redis.zcount(key, now_ms, "+inf") for key in self._redis.keys(f"{key_prefix(0)}instances:*"))
+
     async def judge(self, session: Session, service: Service, cut_s: float) -> Json:
         cut, lost = self._workers
         async with connect(service) as http, AsyncExitStack() as on_exit:
@@ -191,6 +195,8 @@ class Trial:
             await asyncio.gather(*caught)
             await asyncio.gather(*self._runs)
             report["seconds from that loss until every run had ended or asked"] = round(time.monotonic() - began)
+            await until(lambda: self._instances() == 3, "the lost node's instance to start elsewhere")
+            report["seconds from that loss until its instance was replaced"] = round(time.monotonic() - began)
             report |= {"runs": len(self._runs), "uncertain calls settled": await settle(client, self.ledger)}
         faults = await audit(session, client, self.ledger, len(self._runs))
         faults["no work during the cut"] = not all(report["while it was cut off"].values())

@@ -4,7 +4,7 @@ import asyncio
 import importlib
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,10 +14,11 @@ from ray.experimental.internal_kv import _internal_kv_exists
 
 from heptad.actors.base import REFUSAL, SUPERVISOR, Health, Site
 from heptad.mailbox import spawn
-from heptad.runtime.plan import SERVICES, Slot
+from heptad.runtime.plan import SERVICES, Slot, emptiest
 
 log = logging.getLogger(__name__)
 
+Node = dict[str, Any]  # as `ray.nodes` gives it
 _CLASSES = {
     "archiver": ("archiver", "Archiver"),
     "gateway": ("gateway", "Gateway"),
@@ -48,8 +49,8 @@ def still_shipped(runtime_env: dict[str, Any]) -> bool:
 
 
 class Member:
-    def __init__(self, handle: Any) -> None:
-        self.handle = handle
+    def __init__(self, handle: Any, node: str | None) -> None:
+        self.handle, self.node = handle, node  # where it was placed, if this supervisor chose
         self.health = Health()
         self.up = False
         self.retiring = False
@@ -75,11 +76,17 @@ class Fleet:
                 with suppress(ValueError):
                     self._enrol(Slot.named(name), await asyncio.to_thread(ray.get_actor, name), hung_after_s=60)
 
-    async def start(self, slot: Slot, hung_after_s: float, **options: Any) -> None:
+    async def start(self, slot: Slot, hung_after_s: float, nodes: Sequence[Node] = (), **options: Any) -> None:
+        """On the emptiest of `nodes`, while that lives. Ray's own spreading often leaves one of a few nodes out."""
         async with self._changing:
             if slot not in self.members:
                 log.info("Starting %s", slot)
-                self._enrol(slot, await asyncio.to_thread(self._create, slot, options), hung_after_s)
+                workers = [each["NodeID"] for each in nodes if each["Labels"].get("heptad-role") != "gateway"]
+                placed = {other: member.node for other, member in self.members.items() if not member.retiring}
+                if node := emptiest(workers, slot, placed) if len(workers) > 1 else None:
+                    options["label_selector"] = {"ray.io/node-id": node}
+                    options["fallback_strategy"] = [{"label_selector": _OFF_GATEWAY_NODES}]
+                self._enrol(slot, await asyncio.to_thread(self._create, slot, options), hung_after_s, node)
 
     def retire(self, slot: Slot) -> None:
         member = self.members[slot]
@@ -97,8 +104,8 @@ class Fleet:
             getattr(importlib.import_module(f"heptad.actors.{module}"), name), self._site, str(slot), **options
         )
 
-    def _enrol(self, slot: Slot, handle: Any, hung_after_s: float) -> None:
-        self.members[slot] = Member(handle)
+    def _enrol(self, slot: Slot, handle: Any, hung_after_s: float, node: str | None = None) -> None:
+        self.members[slot] = Member(handle, node)
         spawn(self._watch(slot, self.members[slot], hung_after_s))
 
     async def _watch(self, slot: Slot, member: Member, hung_after_s: float) -> None:

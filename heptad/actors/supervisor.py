@@ -12,7 +12,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from heptad.actors.base import Actor, Site
-from heptad.actors.fleet import Fleet, still_shipped
+from heptad.actors.fleet import Fleet, Node, still_shipped
 from heptad.actors.submitter import Submitter
 from heptad.errors import NotFound, Unavailable
 from heptad.runtime import plan
@@ -40,7 +40,7 @@ class Supervisor(Actor):
         self._needed_at: dict[str, float] = {}
         self._peaks: dict[str, tuple[int, float]] = {}
         self._asked_at: dict[Slot, float] = {}
-        self._nodes: list[dict[str, Any]] = []
+        self._nodes: list[Node] = []
         self._nodes_at = self._forgot_at = -math.inf
         self._in_use: set[str] = set()
         self._stopping = False
@@ -170,10 +170,13 @@ class Supervisor(Actor):
             return
         options: dict[str, Any] = {"scheduling_strategy": "SPREAD"}
         hung_after_s: float = _HUNG_AFTER_S
+        nodes = [] if slot.role == "gateway" else self._nodes
         if slot.role == "executor":
             deployment = await self._deployment(slot.owner)
             serving = deployment.executors[slot.label.partition("/")[2]]
             options |= {"num_cpus": serving.num_cpus, "num_gpus": serving.num_gpus, "resources": serving.ray_resources}
+            if serving.num_cpus or serving.num_gpus or serving.ray_resources:
+                nodes = []  # only Ray knows where those are free
             if serving.image:
                 options["runtime_env"] = {"image_uri": serving.image}
             elif deployment.runtime_env:
@@ -187,7 +190,7 @@ class Supervisor(Actor):
             for node in await asyncio.to_thread(ray.nodes):  # its node may have joined a moment ago
                 if node["Alive"] and node["NodeManagerAddress"] in gateway.machine_addresses:
                     options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        await self._fleet.start(slot, hung_after_s, **options)
+        await self._fleet.start(slot, hung_after_s, nodes, **options)
 
     async def _deployment(self, name: str) -> Deployment:
         if name not in self._deployments:

@@ -1,7 +1,8 @@
 """Which actors should exist, given what is wanted and how busy they are. There is no I/O here."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from heptad.runtime.deployment import Deployment
@@ -67,3 +68,10 @@ def slots(deployment: Deployment, demand: Demand, instances: int, first_free: in
     for name in deployment.executors:
         if len(deployment.executors) <= EAGER_EXECUTORS or name in demand.executors_in_use:
             yield from executor_slots(deployment, name)
+
+
+def emptiest(nodes: Sequence[str], slot: Slot, placed: Mapping[Slot, str | None]) -> str:
+    """The node with the fewest of this slot's replicas, and then with the fewest actors."""
+    replicas = Counter(node for other, node in placed.items() if other._replace(number=slot.number) == slot)
+    actors = Counter(placed.values())
+    return min(nodes, key=lambda node: (replicas[node], actors[node]))

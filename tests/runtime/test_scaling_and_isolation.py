@@ -5,6 +5,7 @@ from ledger_tools import WHOLE, shop
 from puppet import call, events, results, script, turn
 
 from heptad import Agent
+from heptad.runtime.plan import Slot, emptiest
 
 
 def test_instances_grow_to_their_maximum_and_drain_with_no_call_repeated(case, faults, model, puppet, clerk):
@@ -43,3 +44,11 @@ def test_an_isolated_run_has_a_process_that_no_other_run_ever_uses(case, faults,
 
     assert len(set(owners)) == 3
     until(lambda: not set(owners) & set(faults.actors("Instance")))
+
+
+def test_each_node_gets_one_replica_before_any_gets_two():
+    placed = {Slot("archiver"): "b", Slot("memory"): "b", Slot("router"): "b", Slot("terminator"): None}
+    for slot in (Slot(role, "clerk", "d", number) for number in range(3) for role in ("instance", "executor")):
+        placed[slot] = emptiest(["a", "b", "c"], slot, placed)
+    for role in ("instance", "executor"):
+        assert sorted(node for slot, node in placed.items() if slot.role == role) == ["a", "b", "c"]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from heptad.background import Background
 from heptad.core.values import Json
-from heptad.core.view import RunView
+from heptad.core.view import RunView, root_of
 from heptad.errors import HeptadError
 from heptad.run import Review, Run, Work
 from heptad.runtime.admission import new_id
@@ -67,7 +67,7 @@ class Connection(Background, ABC):
     async def open_reviews(self, agent: "Agent", tenant: str | None = None) -> list[Review]:
         backend, names, found, skip = _Backend(self, tenant), {each.name for each in agent.family()}, [], 0
         while page := (await self.operations(tenant).reviews(offset=skip)).items:
-            found += [Review(each, backend, agent, each.run.partition("~")[0]) for each in page if each.agent in names]
+            found += [Review(each, backend, agent, root_of(each.run)) for each in page if each.agent in names]
             skip += len(page)
         return found
 

@@ -148,11 +148,12 @@ def _decide(review: str, fields: "Callable[[Review], dict[str, Any]]", wait: boo
     """The exit status is the decision's, however the run then ends."""
     from heptad.cli._desk import open_desk
     from heptad.cli._watch import Watcher, find_review, show_ending
+    from heptad.core.view import root_of
     from heptad.runtime.requests import Decision, from_python
 
     with open_desk(tenant) as desk:
         asked = find_review(desk, review)
-        top, watcher, decision = asked.run.partition("~")[0], Watcher(desk), from_python(Decision, **fields(asked))
+        top, watcher, decision = root_of(asked.run), Watcher(desk), from_python(Decision, **fields(asked))
         watcher.skip_past(top)
         desk.decide(asked.id, decision)
         tell(f"Recorded for review {asked.id}: {decision.decision}.")

@@ -104,9 +104,8 @@ class Driver:
     def call(self, position: int, row: e.Work) -> Call:
         """The message for a service or an executor. Executors also serve models that are Python code."""
         state, request = self.state, self.state.request
-        conversation = request.conversation  # a child's model is in none, while its tools and memory serve the parent's
-        if request.parent and not isinstance(row, e.Asked):
-            conversation = request.parent.conversation
+        # A child's model is in none, while its tools and memory serve the parent's.
+        conversation = request.conversation if isinstance(row, e.Asked) else state.conversation
         if isinstance(row, e.Asked):
             prompt = self.prompt(row)
             tool, arguments = model_tool(row.model), {"messages": prompt.messages, "tools": prompt.tools}

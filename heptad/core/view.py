@@ -142,6 +142,11 @@ def child_id(run: str, position: int) -> str:
     return f"{run}~c{position}"
 
 
+def root_of(id: str) -> str:
+    """The run at the top, from its own id or that of any child or review below it."""
+    return id.partition("~")[0]
+
+
 def shown_events(journal: Sequence[e.Event], redactor: Redactor = ALWAYS) -> list[Json]:
     sensitive = sensitive_in(journal)
     return [shown_event(position, event, sensitive, redactor) for position, event in enumerate(journal)]

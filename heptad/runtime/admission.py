@@ -13,6 +13,7 @@ from heptad.core.goals import Goal
 from heptad.core.stops import stop
 from heptad.core.tenancy import screened, share
 from heptad.core.values import Message, digest
+from heptad.core.view import root_of
 from heptad.errors import BadRequest, Conflict, Overloaded, Unavailable
 from heptad.runtime.deployment import Target
 from heptad.runtime.live_config import LiveConfig
@@ -180,7 +181,7 @@ class Admission:
                     return alias.partition(":")[2] or request.id, None
                 case ["asked", asker, position]:
                     if await partition.call(_answer(request, op, asker, int(position))):
-                        return asker.partition(":")[2].partition("~")[0], None
+                        return root_of(asker.partition(":")[2]), None
                 case ["reconfigured", current]:
                     await self._live.catch_up(int(current))
                 case ["refused"] if refusal:

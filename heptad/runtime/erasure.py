@@ -12,6 +12,7 @@ import msgspec
 
 from heptad.core import events as e
 from heptad.core.stops import stop
+from heptad.core.view import root_of
 from heptad.errors import Unavailable
 from heptad.memory.facts import Wanted, own_scope
 from heptad.memory.sharing import notices_of
@@ -91,7 +92,7 @@ async def _end(store: Store, tenant: str, runs: Sequence[str]) -> None:
         await store.find({"op": "post", "run": run_key(tenant, run), "event": letter, "urgent": True})
     while roots:
         replies = await store.everywhere({"op": "live_runs", "tenant": tenant})
-        roots &= {key.partition(":")[2].partition("~")[0] for keys in replies for key in keys}
+        roots &= {root_of(key.partition(":")[2]) for keys in replies for key in keys}
         if roots and time.monotonic() > deadline:
             raise Unavailable(f"Run {min(roots)} was cancelled, but is not archived yet. Ask for the erasure again.")
         await asyncio.sleep(0.2 if roots else 0)

@@ -88,8 +88,9 @@ async def reply_events(operations: Operations, run: str, message: str) -> AsyncG
 
 
 def _asks_the_user(event: Json) -> bool:
-    reviews = event["reviews"] if event["type"] == "child_waiting" else [event] * (event["type"] == "review_opened")
-    return any(each["kind"] == "input" for each in reviews)
+    if event["type"] == "child_waiting":
+        return any(review["kind"] == "input" for review in event["reviews"])
+    return bool(event["type"] == "review_opened" and event["kind"] == "input")
 
 
 class LocalOperations:

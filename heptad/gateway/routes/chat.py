@@ -10,7 +10,7 @@ import msgspec
 from heptad.core import events as e
 from heptad.core.definition import Definition
 from heptad.core.values import Json, as_text, digest
-from heptad.core.view import RunView, questions
+from heptad.core.view import RunView, questions, root_of
 from heptad.errors import Conflict, HeptadError, NotFound, RunFailed
 from heptad.gateway.chat_format import (
     Answer,
@@ -70,7 +70,7 @@ async def _answer_question(call: Call, target: Target, request: RunRequest) -> s
     runs, found = call.served.runs, _REFERENCE.search(request.history[-1].content)
     if not found:
         return None
-    review, run = found[1], found[1].partition("~")[0]
+    review, run = found[1], root_of(found[1])
     try:
         first = (await runs.journal(call.tenant, run))[0]
     except NotFound:

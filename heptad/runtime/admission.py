@@ -197,6 +197,8 @@ class Admission:
                 case ["memory"]:
                     why = "Redis is near its memory limit. Try later, and check that PostgreSQL is up."
                     raise self._full(first.tenant, partition, why)
+                case other:
+                    assert other == ["stale"], other
         raise Unavailable(f"The id {request.id} could not be checked in time. Try again.")
 
     async def _recall(self, request: e.Admitted, op: Op, partition: Partition) -> list[str] | None:

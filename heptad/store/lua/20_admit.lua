@@ -76,7 +76,8 @@ function ops.admit(op)
     for _, run in ipairs(call('LRANGE', line(op.conversation), 0, -1)) do post(run, op.supersede, true) end
   end
   create(op)
-  return { 'admitted', active and not op.supersede and call('HGET', header(active), 'status') == 'waiting' }
+  local held_up = active and not op.supersede and call('HGET', header(active), 'status') == 'waiting'
+  return { 'admitted', held_up or false } -- a nil would shorten the list
 end
 
 local function leave_conversation(run, name)

@@ -13,16 +13,18 @@ import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path
 
 import uvloop
 from support_app import support
-from support_load import Served, fresh_stack, orders, stub_model
+from support_load import Connection, Served, fresh_stack, orders, stub_model
 
 from heptad import Agent, AsyncClient, Memory, Role, RoleState, Tool, Toolset, Transition, tool
 from heptad.testing.model_server import ModelServer
 
 IN_FLIGHT = 2000
+CONNECTIONS = 512
 VERBS = ("find", "check", "price", "describe", "count", "export", "compare", "audit", "translate", "summarise")
 THINGS = (
     "invoice", "coupon", "review", "contract", "booking", "survey", "budget", "licence", "warranty", "recipe",
@@ -109,17 +111,26 @@ def overload(served: Served, arguments: argparse.Namespace) -> dict:
     statuses: Counter[int] = Counter()
     samples = []
 
+    async def offer(rate: float, start: float) -> None:
+        idle: asyncio.Queue[Connection] = asyncio.Queue()
+        for _ in range(CONNECTIONS):
+            idle.put_nowait(await served.connect())
+
+        def answered(connection: Connection, reply: asyncio.Future) -> None:
+            statuses[reply.result()[0]] += 1
+            idle.put_nowait(connection)
+
+        for sent in range(int(rate * arguments.overload_seconds)):
+            if (early := start + sent / rate - time.monotonic()) > 0:
+                await asyncio.sleep(max(early, 0.001))  # the loop rounds less down to nothing
+            connection = await idle.get()
+            request = {"agent": "support", "input": f"Where is my order ORD-{next(orders)}?"}
+            connection.post(request).add_done_callback(partial(answered, connection))
+        for _ in range(CONNECTIONS):
+            await asyncio.wait_for(idle.get(), 60)
+
     async def flood(rate: float) -> None:
-        start, clients = time.monotonic(), 512
-
-        async def client(number: int) -> None:
-            connection = await served.connect()
-            for sent in range(number, int(rate * arguments.overload_seconds), clients):
-                await asyncio.sleep(start + sent / rate - time.monotonic())
-                request = {"agent": "support", "input": f"Where is my order ORD-{next(orders)}?"}
-                statuses[(await connection.post(request))[0]] += 1
-
-        everyone = asyncio.gather(*map(client, range(clients)))
+        everyone = asyncio.create_task(offer(rate, start := time.monotonic()))
         while not everyone.done():
             await asyncio.wait([everyone], timeout=30)
             samples.append(await asyncio.to_thread(sample, start))

@@ -29,6 +29,8 @@ from heptad.core.roles import Standing
 from heptad.core.stops import REASONS, Status
 from heptad.core.values import Failure, Json, Message, Outcome, Record, Reply, Service, Stop, Usage
 
+_WORK = frozenset((Asked, Called, Sought))
+
 
 class Step(msgspec.Struct):
     """One thing to do with a tool, through all its attempts and reviews."""
@@ -174,7 +176,7 @@ class RunState(msgspec.Struct):
     @property
     def working(self) -> bool:
         """Whether a model, tool or service is being waited for, which is when the run's clock runs."""
-        return any(type(row) is Asked or type(row) is Called or type(row) is Sought for row in self.pending.values())
+        return not _WORK.isdisjoint(map(type, self.pending.values()))
 
     @property
     def status(self) -> Status:

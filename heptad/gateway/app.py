@@ -49,14 +49,15 @@ class Api:
         except ClientDisconnect:
             return
         except HeptadError as error:
-            reply, body = error, None
+            await self._refuse(scope, send, error)  # here, since an error kept in its own frame is a cycle
+            return
         except Exception:
             log.exception("%s %s failed", scope["method"], scope["path"])
-            reply, body = HeptadError("Heptad met an internal error. The gateway's log has the cause."), None
+            message = "Heptad met an internal error. The gateway's log has the cause."
+            await self._refuse(scope, send, HeptadError(message))
+            return
         if body is not None:
             await _send_json(send, 200, body)
-        elif isinstance(reply, HeptadError):
-            await self._refuse(scope, send, reply)
         elif isinstance(reply, Feed):
             await reply.send(receive, send, partial(self._doorman.identify, headers))
         elif isinstance(reply, Response):

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from typing import Any, cast
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -13,10 +14,40 @@ MAX_HEAD_BYTES = 65_536
 _LAME_DUCK_S = 1
 
 
+class _Paired:
+    """uvicorn writes a reply's head and its body apart. As one packet, they wake the caller once."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._soon = transport, asyncio.get_running_loop().call_soon
+        self._held: bytes | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self._held is None:
+            self._held = data
+            self._soon(self._flush)
+        else:
+            self._flush(data)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self, more: bytes = b"") -> None:
+        held, self._held = self._held, None
+        if held is not None and not self._transport.is_closing():
+            self._transport.write(held + more)
+
+
 class _BoundedHead(HttpToolsProtocol):
     """httptools would gather a request's line and headers without end, before any key is checked."""
 
     _head_bytes: int | None = 0  # None while a body is read
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(cast(asyncio.Transport, _Paired(transport)))
 
     def data_received(self, data: bytes) -> None:
         if self._head_bytes is not None:

@@ -61,7 +61,7 @@ class Client:
 
     def __init__(self, spec: ModelSpec, key: str | None, pace: Pace | None, form: Format, transport: Transport) -> None:
         self._spec, self._key, self._pace, self._format, self._transport = spec, key, pace, form, transport
-        self._slots = _slots_for(spec)
+        self._slots = _slots_for(spec) if spec.max_concurrency else None
         self._has_answered = False
         self._conceded: dict[bool, list[Concession]] = {False: [], True: []}  # some refusals are of streams alone
 
@@ -71,6 +71,8 @@ class Client:
         """Streams if `on_text` is given. Raises only when cancelled, which closes the request."""
         try:
             await self._transport.open()
+            if self._slots is None:
+                return await self._negotiate(prompt, on_text, meter or Meter())
             # A tenant queues behind its own calls first, so that its backlog is never ahead of another tenant.
             async with _slots_for(self._spec, tenant), self._slots:
                 return await self._negotiate(prompt, on_text, meter or Meter())
@@ -93,7 +95,8 @@ class Client:
         """A refusal of something that Heptad chose to send is met at once. What worked is remembered."""
         streamed = on_text is not None
         request = self._format.request(prompt, streamed)
-        known, tried = self._conceded[streamed], list[Concession]()
+        known = self._conceded[streamed]
+        tried: list[Concession] = []
         for earlier in known:
             request = earlier.change(request, self._spec)
         while True:
@@ -114,23 +117,21 @@ class Client:
 
     async def _exchange(self, request: Json, prompt: Prompt, on_text: OnText | None, meter: Meter) -> Completion:
         meter.sent = self._spec, prompt
-        replying = False
         try:
-            async with self._transport.post(request) as body:
-                self._has_answered = replying = True
-                if on_text and body.is_stream:
-                    meter.stream = self._format.stream(on_text)
-                    return await _read_stream(body, meter.stream)
-                data = await read_at_most(body.chunks, MAX_REPLY_BYTES)
+            body = await self._transport.post(request)
         except (ServerError, aiohttp.ClientError, ConnectionError) as error:
-            if replying:
-                raise
             meter.sent = None
             if self._has_answered and _hung_up(error):
                 # Most likely the server dropped an idle connection just as it was reused: nothing to wait for.
                 message = "closed the connection without replying."
                 raise Failed(Failure("transient", "connection_lost", message, retry_after_s=0.0)) from None
             raise
+        self._has_answered = True
+        async with body.reading:
+            if on_text and body.is_stream:
+                meter.stream = self._format.stream(on_text)
+                return await _read_stream(body, meter.stream)
+            data = await read_at_most(body.chunks, MAX_REPLY_BYTES)
         if len(data) > MAX_REPLY_BYTES:
             raise _too_large(MAX_REPLY_BYTES)
         completion = self._format.read(data)
@@ -153,10 +154,9 @@ def client_for(spec: ModelSpec, key: str | None, pace: Pace | None = None) -> Cl
     return Client(spec, key, pace, form, SdkTransport(spec, key))
 
 
-def _slots_for(spec: ModelSpec, tenant: str | None = None) -> contextlib.AbstractAsyncContextManager[None]:
+def _slots_for(spec: ModelSpec, tenant: str | None = None) -> asyncio.Semaphore:
     """Models that differ only in other settings, such as temperature, still load the same endpoint."""
-    if not spec.max_concurrency:
-        return contextlib.nullcontext()
+    assert spec.max_concurrency
     endpoint = (asyncio.get_running_loop(), spec.base_url, spec.name, spec.max_concurrency, tenant)
     return _slots.setdefault(endpoint, asyncio.Semaphore(spec.max_concurrency))
 

@@ -6,7 +6,7 @@ walk through either costs more CPU than all the rest of a run.
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING
 
 import aiohttp
@@ -17,7 +17,7 @@ from heptad.core.definition import ModelSpec
 from heptad.core.values import Json
 from heptad.llm.failures import ServerError
 from heptad.llm.origin import without
-from heptad.llm.transport import Body, body_of, new_session, proxy_for, refusal
+from heptad.llm.transport import Body, is_stream, new_session, proxy_for, refusal
 
 if TYPE_CHECKING:
     import httpx2
@@ -46,14 +46,11 @@ class SdkTransport:
                 self._loading = asyncio.ensure_future(asyncio.to_thread(self._load))
             await asyncio.shield(self._loading)
 
-    @contextlib.asynccontextmanager
-    async def post(self, request: Json) -> AsyncIterator[Body]:
+    async def post(self, request: Json) -> Body:
         assert self._create is not None
-        try:
-            async with contextlib.aclosing(await self._create(request)) as response:
-                yield body_of(response.headers, response.aiter_bytes())
-        except Exception as error:
-            raise _unwrapped(error) from None
+        with _unwrapping():
+            response = await self._create(request)
+        return Body(is_stream(response.headers), response.aiter_bytes(), _reading(response))
 
     async def close(self) -> None:
         http, self._http, self._create = self._http, None, None
@@ -124,9 +121,20 @@ async def _raise_refusal(response: "httpx2.Response") -> None:
         raise await refusal(response.status_code, response.headers, response.aiter_bytes())
 
 
-def _unwrapped(error: Exception) -> BaseException:
+@contextlib.asynccontextmanager
+async def _reading(response: "httpx2.Response") -> AsyncIterator[None]:
+    with _unwrapping():
+        async with contextlib.aclosing(response):
+            yield
+
+
+@contextlib.contextmanager
+def _unwrapping() -> Iterator[None]:
     """The SDK and httpx each wrap what went wrong in an error of their own."""
-    cause: BaseException | None = error
-    while cause and not isinstance(cause, ServerError | aiohttp.ClientError | OSError):
-        cause = cause.__cause__
-    return cause or error
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, ServerError | aiohttp.ClientError | OSError):
+            cause = cause.__cause__
+        raise cause or error from None

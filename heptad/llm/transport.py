@@ -1,14 +1,17 @@
 """Carries a request to a model's server, and the bytes of its reply back."""
 
-import contextlib
+import asyncio
 import ipaddress
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
 import aiohttp
 import msgspec
-from multidict import CIMultiDict
+from aiohttp import hdrs
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
 from yarl import URL
 
 from heptad.core.definition import ModelSpec
@@ -16,67 +19,99 @@ from heptad.core.values import Failure, Json
 from heptad.llm.failures import ServerError, retry_after_s
 
 MAX_ERROR_BYTES = 64 * 2**10
+_NO_TIMEOUT = aiohttp.ClientTimeout()
 
 
 class Body(NamedTuple):
     is_stream: bool
     chunks: AsyncIterator[bytes]
+    reading: AbstractAsyncContextManager[object]  # leaving it gives the connection back
 
 
 class Transport(Protocol):
     async def open(self) -> None:
         """Awaited before every request."""
 
-    def post(self, request: Json) -> contextlib.AbstractAsyncContextManager[Body]:
+    async def post(self, request: Json) -> Body:
         """Sends it once. Raises `ServerError` for any status but 200, and aiohttp's errors for the network."""
 
     async def close(self) -> None: ...
 
 
 class HttpTransport:
-    """Chat completions, straight on aiohttp."""
+    """Chat completions, on aiohttp's connector and parser.
+
+    Its session would make the same request anew for each call, and that doubles a call's CPU time.
+    """
 
     def __init__(self, spec: ModelSpec, key: str | None) -> None:
         base = URL(spec.base_url)
-        self._url = (base / "chat/completions").with_query(base.query)
-        self._proxy = proxy_for(base)
-        # Sent with each request, because aiohttp would show a session's own headers to the proxy.
-        self._headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "heptad"})
+        url, proxy = (base / "chat/completions").with_query(base.query), proxy_for(base)
+        headers = {"Content-Type": "application/json", "User-Agent": "heptad"}
         if key:
-            self._headers["Authorization"] = f"Bearer {key}"
-        self._session: aiohttp.ClientSession | None = None
+            headers["Authorization"] = f"Bearer {key}"
+        self._request = aiohttp.ClientRequest(
+            "POST", url, headers=headers, proxy=URL(proxy) if proxy else None, loop=asyncio.get_running_loop()
+        )
+        self._line = f"POST {url if proxy and url.scheme == 'http' else url.raw_path_qs} HTTP/1.1"
+        self._connector: aiohttp.TCPConnector | None = None
 
     async def open(self) -> None:
-        self._session = self._session or new_session()
+        self._connector = self._connector or aiohttp.TCPConnector(limit=0)
 
-    @contextlib.asynccontextmanager
-    async def post(self, request: Json) -> AsyncIterator[Body]:
-        assert self._session is not None
-        async with self._session.post(
-            self._url,
-            data=msgspec.json.encode(request),
-            headers=self._headers,
-            proxy=self._proxy,
-            allow_redirects=False,
-        ) as response:
-            if response.status != 200:
-                raise await refusal(response.status, response.headers, response.content.iter_any())
-            yield body_of(response.headers, response.content.iter_any())
+    async def post(self, request: Json) -> Body:
+        assert self._connector is not None
+        data = msgspec.json.encode(request)
+        connection = await self._connector.connect(self._request, [], _NO_TIMEOUT)
+        try:
+            head, body = await self._send(connection, data)
+            if head.code != 200:
+                raise await refusal(head.code, head.headers, body.iter_any())
+        except BaseException:
+            connection.close()  # or a reply that is still to come would go to the next caller
+            raise
+        return Body(is_stream(head.headers), body.iter_any(), _Reading(connection))
+
+    async def _send(self, connection: Connection, data: bytes) -> tuple[RawResponseMessage, aiohttp.StreamReader]:
+        protocol, headers = connection.protocol, self._request.headers.copy()
+        assert protocol is not None
+        protocol.set_response_params(read_until_eof=True)
+        headers[hdrs.CONTENT_LENGTH] = str(len(data))
+        writer = StreamWriter(protocol, self._request.loop)
+        await writer.write_headers(self._line, headers)
+        await writer.write(data, drain=False)  # a server may refuse a request that it has not read
+        try:
+            while (reply := await protocol.read())[0].code < 200:
+                pass
+        except HttpProcessingError as error:
+            raise aiohttp.ClientPayloadError(error.message) from error
+        return reply
 
     async def close(self) -> None:
-        session, self._session = self._session, None
-        if session:
-            await session.close()
+        connector, self._connector = self._connector, None
+        if connector:
+            await connector.close()
+
+
+class _Reading:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, *_: object) -> None:
+        self._connection.release()  # which closes it, unless the whole reply has come
 
 
 def new_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout()
+        connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar(), timeout=_NO_TIMEOUT
     )
 
 
-def body_of(headers: Mapping[str, str], chunks: AsyncIterator[bytes]) -> Body:
-    return Body(headers.get("content-type", "").startswith("text/event-stream"), chunks)
+def is_stream(headers: Mapping[str, str]) -> bool:
+    return headers.get("content-type", "").startswith("text/event-stream")
 
 
 async def refusal(status: int, headers: Mapping[str, str], chunks: AsyncIterator[bytes]) -> ServerError:

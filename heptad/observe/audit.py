@@ -33,8 +33,9 @@ def audit_row(journal: Sequence[e.Event], state: RunState, version: str, convers
             (tag, event.at - request.at, *tell(event, position, journal)) if tell else (tag, event.at - request.at)
         )
     events = _encode(entries).decode().replace("\\u0000", "\\ufffd")  # jsonb refuses NUL
-    times = (datetime.fromtimestamp(at / 1000, UTC) for at in (request.at, state.ended_at or state.at))
-    return (request.tenant, request.id, conversation, request.agent, version, *times, events)
+    began = datetime.fromtimestamp(request.at / 1000, UTC)
+    ended = datetime.fromtimestamp((state.ended_at or state.at) / 1000, UTC)
+    return request.tenant, request.id, conversation, request.agent, version, began, ended, events
 
 
 def _code(error: Failure | None) -> str:

@@ -1,7 +1,6 @@
 """Accepting a run: durably, once for each id, or with a reason why not."""
 
 import os
-import time
 from collections.abc import Sequence
 
 import msgspec
@@ -16,6 +15,7 @@ from heptad.core.values import Message, digest
 from heptad.core.view import root_of
 from heptad.errors import BadRequest, Conflict, Overloaded, Unavailable
 from heptad.runtime.deployment import Target
+from heptad.runtime.flood import Flood
 from heptad.runtime.live_config import LiveConfig
 from heptad.runtime.ownership import creation
 from heptad.runtime.process import now_ms
@@ -27,8 +27,7 @@ from heptad.store.partition import Op, Partition
 from heptad.store.store import Store, conversation_key, run_key
 
 _ATTEMPTS = 5
-_REFUSING_S = 0.2
-_LONG_QUEUE = 1000  # a shorter one could run dry in that time
+_LONG_QUEUE = 1000  # a shorter one could run dry while a flood is being refused
 Admittance = tuple[str, e.Admitted | None]
 
 
@@ -90,15 +89,19 @@ def guarded(request: e.Admitted, config: Config) -> e.Admitted:
 class Admission:
     def __init__(self, store: Store, live: LiveConfig, max_queued_runs: int) -> None:
         self._store, self._live, self._max_queued = store, live, max_queued_runs
-        self._refusing: dict[tuple[str, int], tuple[float, str]] = {}  # by tenant and partition: until when, and why
+        self._floods: dict[tuple[str, int], Flood] = {}  # by tenant and partition
 
     async def admit(self, tenant: str, target: Target, request: RunRequest, run: str) -> Admittance:
         """The id of the run that has the message, with its first event if it is new and nothing holds it up.
 
         That is another run's id when the message answers a question which that run, or a child of it, had asked.
         """
-        if self._refusing and not (request.id or request.conversation):  # either could name a run that is accepted
-            self._refuse_if_full(tenant, self._store.partition_of(run_key(tenant, run)))
+        if self._floods and not (request.id or request.conversation):  # either could name a run that is accepted
+            where = tenant, self._store.partition_of(run_key(tenant, run)).number
+            if (flood := self._floods.get(where)) and flood.is_over:
+                del self._floods[where]
+            elif flood:
+                await flood.hold()
         first = admitted(tenant, target, await self._store.definition(target.definition), request, run, now_ms())
         asked = (
             request.agent,
@@ -122,15 +125,8 @@ class Admission:
         """A run that begins with a history, outside its conversation's turns."""
         await self._create(journal, target, digest(asked), {}, chosen_id)
 
-    def _refuse_if_full(self, tenant: str, partition: Partition) -> None:
-        """For a moment after Redis has refused, so that a flood takes little from the runs that are accepted."""
-        if refusal := self._refusing.get((tenant, partition.number)):
-            if time.monotonic() < refusal[0]:
-                raise Overloaded(refusal[1])
-            del self._refusing[tenant, partition.number]
-
     def _full(self, tenant: str, partition: Partition, why: str) -> Overloaded:
-        self._refusing[tenant, partition.number] = time.monotonic() + _REFUSING_S, why
+        self._floods[tenant, partition.number] = Flood(why)
         return Overloaded(why)
 
     async def _vetted(self, request: e.Admitted) -> e.Admitted:

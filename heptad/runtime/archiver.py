@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
 
+from heptad.core.config import Config
 from heptad.core.definition import Definition
 from heptad.core.events import Event
 from heptad.core.fold import fold
@@ -34,10 +36,11 @@ _PAUSE_S = 0.25
 
 
 class _Ended(NamedTuple):
-    journal: list[Event]
-    report: RunReport
-    definition: Definition
+    """It holds a run's state only if something is to be done with it, so that a batch stays small."""
+
     entry: Entry
+    version: int
+    afterwards: Callable[[], Awaitable[None]] | None
 
 
 class Archiver:
@@ -58,35 +61,35 @@ class Archiver:
                 await asyncio.sleep(1)
 
     async def copy_batch(self, partition: Partition) -> int:
+        ended = await partition.call({"op": "take_ended", "most": _BATCH_RUNS, "most_bytes": _BATCH_BYTES})
+        if not ended:
+            return 0
+        _, config = await current_config(self._store)
         batch: dict[str, _Ended] = {}
-        for key, *stored in await partition.call({"op": "take_ended", "most": _BATCH_RUNS, "most_bytes": _BATCH_BYTES}):
+        for key, *stored in ended:
             try:
-                batch[key] = await self._read(key, *stored)
-            except Unavailable:
-                raise
-            except Exception:
-                log.exception("Run %s cannot be read, and stays in Redis", key)
-                partition.post({"op": "archive_later", "run": key})
+                batch[key] = await self._read(config, key, *stored)
+            except Exception as error:
+                _set_aside(partition, key, "read", error)
         if batch:
             await self._recorder.record([each.entry for each in batch.values()])
-            _, config = await current_config(self._store)
             copied = []
             for key, each in batch.items():
                 try:
-                    await self._finish(partition, key, each)
-                except Unavailable:
-                    raise
-                except Exception:  # one run must not hold back all those behind it
-                    log.exception("Run %s cannot be followed up, and stays in Redis", key)
-                    partition.post({"op": "archive_later", "run": key})
+                    if each.afterwards:
+                        await each.afterwards()
+                except Exception as error:
+                    _set_aside(partition, key, "followed up", error)
                     continue
-                copied.append((key, each.entry.state.version))
-                if config.releases:
-                    offer_to_shadow(self._store, config, each.entry.state)
+                if (home := self._store.partition_of(key)) is not partition:
+                    home.post({"op": "unreserve", "run": key})
+                copied.append((key, each.version))
             await partition.call({"op": "archived", "runs": copied})
         return len(batch)
 
-    async def _read(self, key: str, lines: str, digest: str, conversation: str | None, turn: int | None) -> _Ended:
+    async def _read(
+        self, config: Config, key: str, lines: str, digest: str, conversation: str | None, turn: int | None
+    ) -> _Ended:
         conversation, turn = conversation or None, None if turn is False else turn
         journal = await codec.load_events(self._store.blobs, key.partition(":")[0], lines)
         state = fold(journal)
@@ -96,25 +99,33 @@ class Archiver:
         definition = self._definitions.get(name) or await self._keep_definition(name)
         stored = {"journal": lines.encode(), "request": digest, "conversation": conversation, "turn": turn}
         entry = Entry(
-            state,
-            definition.version,
             run_row(state, found, agent_version=definition.version, **stored),
             audit_row(journal, state, definition.version, conversation),
             counts(journal, state, found, turn),
         )
-        return _Ended(journal, found, definition, entry)
+        if self._trace or config.releases or needs_follow_up(state, found, definition):
+            return _Ended(entry, state.version, partial(self._finish, config, journal, state, found, definition))
+        return _Ended(entry, state.version, None)
 
-    async def _finish(self, partition: Partition, key: str, ended: _Ended) -> None:
-        state = ended.entry.state
-        if needs_follow_up(state, ended.report, ended.definition):
-            await follow_up(self._store, state, ended.report, ended.definition)
+    async def _finish(
+        self, config: Config, journal: list[Event], state: RunState, found: RunReport, definition: Definition
+    ) -> None:
+        if needs_follow_up(state, found, definition):
+            await follow_up(self._store, state, found, definition)
         if self._trace and not state.request.notice:
-            self._trace(ended.journal, state, ended.definition)
-        if (home := self._store.partition_of(key)) is not partition:
-            home.post({"op": "unreserve", "run": key})
+            self._trace(journal, state, definition)
+        offer_to_shadow(self._store, config, state)
 
     async def _keep_definition(self, name: str) -> Definition:
         definition = await self._store.definition(name)
         sql = "INSERT INTO heptad.definitions VALUES (%s, %s) ON CONFLICT DO NOTHING"
         await self._store.archive.query(sql, [name, msgspec.json.encode(definition)])
         return self._definitions.setdefault(name, definition)
+
+
+def _set_aside(partition: Partition, key: str, what: str, error: Exception) -> None:
+    """One run must not hold back all those behind it. An outage is not that run's fault."""
+    if isinstance(error, Unavailable):
+        raise error
+    log.error("Run %s cannot be %s, and stays in Redis", key, what, exc_info=error)
+    partition.post({"op": "archive_later", "run": key})

@@ -88,7 +88,7 @@ async def import_conversation(
         state, lines = fold(journal), await codec.spill(store.blobs, tenant, codec.encode_lines(journal))
         stored = {"journal": lines.encode(), "request": whole, "conversation": key, "turn": turn}
         row = run_row(state, report(state), agent_version=_IMPORTED.version, **stored)
-        entries.append(Entry(state, _IMPORTED.version, row, audit_row(journal, state, _IMPORTED.version, key), {}))
+        entries.append(Entry(row, audit_row(journal, state, _IMPORTED.version, key), {}))
     sql = "INSERT INTO heptad.definitions VALUES (%s, %s) ON CONFLICT DO NOTHING"
     await store.archive.query(sql, [definition_id(_IMPORTED), msgspec.json.encode(_IMPORTED)])
     await Recorder(store.archive).record(entries)

@@ -42,7 +42,7 @@ class Host:
     ) -> None:
         """A host that is `alone` takes one run, and no other after it."""
         self._store, self._deployment, self._lease_s, self._pool, self._alone = store, deployment, lease_s, pool, alone
-        self._owner = new_owner()
+        self._owner, self._loop = new_owner(), asyncio.get_running_loop()
         self._rulebook = Rulebook(store, deployment.target.definition)
         self._caller = Caller(store, deployment, locate)
         self._scheduler: Scheduler[LiveRun] = Scheduler(self._step)
@@ -88,7 +88,7 @@ class Host:
             else:
                 more = await self._claim(partition, turn)
             if not more:
-                heartbeat = asyncio.get_running_loop().call_later(self._lease_s / 4, wake.set)
+                heartbeat = self._loop.call_later(self._lease_s / 4, wake.set)
                 await wake.wait()
                 heartbeat.cancel()
 
@@ -164,7 +164,10 @@ class Host:
 
     def _step(self, run: LiveRun) -> None:
         if self._runs.get(run.owned.key) is run and not run.owned.released:
-            self._guarded(run, partial(self._advance, run))
+            try:
+                self._advance(run)
+            except Exception as error:
+                self._fail(run, error)
 
     def _advance(self, run: LiveRun) -> None:
         owned = run.owned
@@ -173,7 +176,7 @@ class Host:
             if run.inputs:
                 self._scheduler.wake(run)
         pending = owned.state.pending
-        for position in [position for position in run.tasks if position not in pending and position != _BEGIN]:
+        for position in run.tasks.keys() - pending.keys() - {_BEGIN} if run.tasks else ():
             run.tasks.pop(position).cancel()
             run.dispatches.pop(position, None)
         if owned.state.stopping and (dispatch := run.dispatches.get(position := owned.effect())):
@@ -182,7 +185,7 @@ class Host:
                 dispatch.stop(veto)
         if not self._draining:
             for position, row in owned.rows_to_start():
-                run.tasks[position] = asyncio.create_task(self._perform(run, position, row))
+                run.tasks[position] = self._loop.create_task(self._perform(run, position, row))
         hand_over = self._draining and not run.tasks and not run.inputs
         if not run.committing and (op := owned.commit(now_ms(), self._deployment.children, hand_over)):
             run.committing = True

@@ -20,7 +20,7 @@ from heptad.store.partition import Op
 from heptad.store.store import run_key
 
 DEATHS_BEFORE_FAILING = 4  # three in company, then one alone
-_PROGRESS = (e.Replied, e.Returned)
+_PROGRESS = frozenset((e.Replied, e.Returned))
 
 
 class Ownership(Driver):
@@ -78,7 +78,7 @@ class Ownership(Driver):
             "status": state.status,
             "effect": self.effect(),
             "read": self.mail_read,
-            "progress": any(type(event) in _PROGRESS for event in events),
+            "progress": not _PROGRESS.isdisjoint(map(type, events)),
         }
         if (waits := self._passive_rows()) or self._waits:
             self._add_waits(op, waits, children, now)

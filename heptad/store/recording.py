@@ -8,7 +8,6 @@ from typing import LiteralString, NamedTuple
 import psycopg
 from psycopg import sql
 
-from heptad.core.state import RunState
 from heptad.store.archive import Archive, Row
 from heptad.store.run_rows import COLUMNS, Counts
 
@@ -18,8 +17,6 @@ _AUDIT_TYPES = ["text", "text", "text", "text", "text", "timestamptz", "timestam
 
 
 class Entry(NamedTuple):
-    state: RunState
-    version: str  # the agent's
     row: Row
     audit: Row
     counts: Counts
@@ -83,8 +80,8 @@ async def _copy_runs(connection: Connection, table: LiteralString, entries: Sequ
 async def _audit_and_tally(connection: Connection, entries: Sequence[Entry], new: Sequence[Entry]) -> None:
     await _copy(connection, "heptad.audited_runs", _AUDIT_TYPES, (entry.audit for entry in entries))
     sums: dict[tuple[str, int, str, str], Counts] = defaultdict(lambda: defaultdict(float))
-    for state, version, _, _, counts in new:
-        totals = sums[state.request.tenant, (state.ended_at or 0) // 60_000 * 60, state.request.agent, version]
+    for _, (tenant, _, _, agent, version, _, ended_at, _), counts in new:
+        totals = sums[tenant, int(ended_at.timestamp()) // MINUTE * MINUTE, agent, version]
         for key, value in counts.items():
             totals[key] += value
     await add_to_tallies(connection, sums)

@@ -1,7 +1,11 @@
 """An ended run as a row of `heptad.runs`."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Any
+
+from msgspec.structs import asdict
 
 from heptad.core.goals import Checks
 from heptad.core.report import RunReport
@@ -21,6 +25,7 @@ _TYPES = {
     "bytea": "journal",
 }
 COLUMNS = {name: kind for kind, names in _TYPES.items() for name in names.split()}
+_in_order: Callable[[dict[str, Any]], tuple[Any, ...]] = itemgetter(*COLUMNS)
 
 
 def run_row(state: RunState, report: RunReport, **stored: Any) -> tuple[Any, ...]:
@@ -28,7 +33,9 @@ def run_row(state: RunState, report: RunReport, **stored: Any) -> tuple[Any, ...
     request, usage = state.request, state.usage
     assert state.stop is not None and state.ended_at is not None
     checks = state.pursued.verdicts[-1].checks if state.pursued and state.pursued.verdicts else Checks()
-    values = stored | {
+    values = {
+        **stored,
+        **asdict(report),
         "tenant": request.tenant,
         "id": request.id,
         "app": request.app,
@@ -55,7 +62,7 @@ def run_row(state: RunState, report: RunReport, **stored: Any) -> tuple[Any, ...
         "failed_tool": _storable(report.failed_tool),
         "error_code": _storable(report.error_code),
     }
-    return tuple(values[name] if name in values else getattr(report, name) for name in COLUMNS)
+    return _in_order(values)
 
 
 def _storable(text: str | None) -> str | None:

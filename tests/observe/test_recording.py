@@ -42,7 +42,7 @@ async def entry(id, days_ago=0, blobs=None):
     lines = await codec.spill(blobs, "default", codec.encode_lines(journal))
     stored = {"journal": lines.encode(), "request": "", "conversation": None, "turn": None}
     row = run_row(state, report(state), agent_version="1", **stored)
-    return Entry(state, "1", row, audit_row(journal, state, "1", None), counts(journal, state, report(state), None))
+    return Entry(row, audit_row(journal, state, "1", None), counts(journal, state, report(state), None))
 
 
 def large(word):

@@ -67,7 +67,8 @@ def over_budget(state: RunState, rules: Rules, now: int) -> Stop | None:
 
 def after_turn(state: RunState, rules: Rules, now: int) -> Stopping | Warned | None:
     """Judge a turn whose steps are all settled. No fuse blows before the model has had its warning."""
-    for measure in _FUSES:
+    went_well = state.turns[-1] and all(step.succeeded for step in state.turns[-1])
+    for measure in (_no_progress,) if went_well else _FUSES:
         strain = measure(state, rules)
         if strain is None or strain.times < strain.limit - 1:
             continue
@@ -167,8 +168,11 @@ def _no_progress(state: RunState, rules: Rules) -> Strain | None:
 
 
 def _is_first_of_its_kind(state: RunState, step: Step) -> bool:
-    earlier = (other for turn in state.turns[:-1] for other in turn)
-    return not any(other.plan.tool == step.plan.tool and other.arguments == step.arguments for other in earlier)
+    for turn in state.turns[:-1]:
+        for other in turn:
+            if other.plan.tool == step.plan.tool and other.arguments == step.arguments:
+                return False
+    return True
 
 
 def _counts_as_repeat(step: Step, rules: Rules) -> bool:

@@ -79,6 +79,7 @@ class HttpTransport:
         headers[hdrs.CONTENT_LENGTH] = str(len(data))
         writer = StreamWriter(protocol, self._request.loop)
         await writer.write_headers(self._line, headers)
+        await asyncio.sleep(0)  # the requests of one turn of the loop then go out together, which costs less
         await writer.write(data, drain=False)  # a server may refuse a request that it has not read
         try:
             while (reply := await protocol.read())[0].code < 200:

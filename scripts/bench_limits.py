@@ -24,6 +24,7 @@ from heptad import Agent, AsyncClient, Memory, Role, RoleState, Tool, Toolset, T
 from heptad.testing.model_server import ModelServer
 
 IN_FLIGHT = 2000
+BEST_CONCURRENCY = 1024
 CONNECTIONS = 512
 VERBS = ("find", "check", "price", "describe", "count", "export", "compare", "audit", "translate", "summarise")
 THINGS = (
@@ -44,7 +45,7 @@ def in_flight(served: Served, arguments: argparse.Namespace) -> dict:
 
 
 def everything(served: Served, arguments: argparse.Namespace) -> dict:
-    """200 tools with the router, a role, constraints, memory, and the models of --models; beside the plain agent."""
+    """200 tools with the router, a role, constraints, memory, and the models of --models."""
 
     def other(verb: str, thing: str) -> Tool:
         async def function(id: str) -> str:
@@ -60,18 +61,23 @@ def everything(served: Served, arguments: argparse.Namespace) -> dict:
         "memory": Memory(),
     }
     with stub_model(arguments.bench, arguments.stub_python) as url:
-        served.offer(support(url))
-        plain = served.closed_loop("support", 512, 8, warm_up_s=8)  # first, since a promoted model serves every agent
         for folder in arguments.models:
             kind = json.loads((folder / "report.json").read_text())["kind"]
             for command in (["add", folder], ["promote", kind, "1"]):
                 subprocess.run([sys.executable, "-m", "heptad", "models", *command], check=True)
         served.offer(support(url, "everything", (others,), **options))
         served.closed_loop("everything", 1, 4, warm_up_s=8, user="u")  # services start on first use
-        full = served.closed_loop("everything", 512, 12, warm_up_s=10, user="u")
+        full = served.closed_loop("everything", BEST_CONCURRENCY, 15, warm_up_s=10, user="u")
     consulted = "SELECT array_agg(DISTINCT label) FROM heptad.tallies WHERE (agent, name) = ('everything', %s)"
     found = {"called": served.value(consulted, "calls"), "failed": served.value(consulted, "call_errors")}
-    return full | found | {"plain": plain, "share_of_plain": round(full["runs_per_s"] / plain["runs_per_s"], 2)}
+    return full | found
+
+
+def plain(served: Served, arguments: argparse.Namespace) -> dict:
+    """To run before and after `everything`, on a stack of its own, since a promoted model serves every agent."""
+    with stub_model(arguments.bench, arguments.stub_python) as url:
+        served.offer(support(url))
+        return served.closed_loop("support", BEST_CONCURRENCY, 15, warm_up_s=8)
 
 
 def conversation(served: Served, arguments: argparse.Namespace) -> dict:
@@ -236,7 +242,8 @@ def idle(served: Served, arguments: argparse.Namespace) -> dict:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (in_flight, everything, conversation, overload, python, sizes, idle)}
+    every = in_flight, plain, everything, conversation, overload, python, sizes, idle
+    cases = {case.__name__: case for case in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bench", type=Path)
     parser.add_argument("cases", nargs="+", choices=cases)

@@ -56,7 +56,7 @@ def holds(source: str, facts: Json) -> bool | None:
     """None when it cannot be told, as with a missing field. Each caller then takes its own safe side."""
     expression = compiled(source, tuple(facts))
     try:
-        verdict = expression.eval(data=_data_for(source, facts)).value()
+        verdict = expression.eval(data=_data_for(source, facts)[0]).value()
     except (RuntimeError, OverflowError, ValueError):
         return None
     return verdict if isinstance(verdict, bool) else None
@@ -65,18 +65,18 @@ def holds(source: str, facts: Json) -> bool | None:
 def value_of(source: str, facts: Json) -> Any:
     """Raises ValueError when the expression has no value, or none that JSON can hold."""
     try:
-        data = _data_for(source, facts)
+        data, has_nul = _data_for(source, facts)
         result = _program(source, tuple(facts)).eval(data=data)
         if result.type() == cel.Type.ERROR:
             raise ValueError(str(result.value()).partition(": ")[2])
         value = msgspec.to_builtins(result.plain_value(), str_keys=True)
-        return value if data is facts else _replaced(value, _NUL, "\0")
+        return _replaced(value, _NUL, "\0") if has_nul else value
     except (RuntimeError, OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"{source} has no value: {error}") from None
 
 
-def _data_for(source: str, facts: Json) -> Json:
-    """Raises ValueError if the expression could take too long on them."""
+def _data_for(source: str, facts: Json) -> tuple[Json, bool]:
+    """Those that it names, and whether they had a NUL. Raises ValueError if it could take too long on them."""
     named = {name: value for name, value in facts.items() if name in source}
     data = msgspec.json.encode(named)
     if len(source) * len(data) > _BUDGET // 100 or _MAY_MULTIPLY.search(source):
@@ -85,7 +85,7 @@ def _data_for(source: str, facts: Json) -> Json:
         if cost_of(_serialized(source, tuple(facts)), named) > _BUDGET:
             raise ValueError("it could take over 100 ms on values of this size. Loop over less, or use a tool")
     # The library ends a text at its first NUL, so "mine\0theirs" would pass for "mine".
-    return _replaced(named, "\0", _NUL) if b"\\u0000" in data else facts
+    return (_replaced(named, "\0", _NUL), True) if b"\\u0000" in data else (named, False)
 
 
 @lru_cache(maxsize=4096)
@@ -136,10 +136,12 @@ def paths_named(source: str) -> tuple[tuple[str, ...], ...]:
     return tuple(tuple(path.split(".")) for path in _PATH.findall(bare))
 
 
-def fields_named(source: str, name: str) -> set[str]:
-    return {path[1] for path in paths_named(source) if path[0] == name and len(path) > 1}
+@lru_cache(maxsize=4096)
+def fields_named(source: str, name: str) -> frozenset[str]:
+    return frozenset(path[1] for path in paths_named(source) if path[0] == name and len(path) > 1)
 
 
+@lru_cache(maxsize=4096)
 def names(source: str, name: str) -> bool:
     return any(path[0] == name for path in paths_named(source))
 

@@ -25,7 +25,8 @@ _UNAVAILABLE = {"source": "runtime", "text": "Memory and documents could not be 
 def prompt(state: RunState, rules: Rules, history: Sequence[Turn], row: Asked | None = None) -> Prompt:
     system, tools = instructions(state, rules), offer(state, rules)
     messages: list[Message] = [{"role": "system", "content": system}] if system else []
-    if rules.memory or rules.models[row.model if row else 0].window or (row and row.squeeze):
+    tended = rules.memory and (history or rules.memory.budget_tokens or recalled(state))
+    if tended or rules.models[row.model if row else 0].window or (row and row.squeeze):
         messages += _context(state, rules, history, row, Prompt(messages, tools)).messages()
     else:
         for turn in history[_skipped(state, rules) :] if history else ():

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -57,22 +58,23 @@ class Shortlist(NamedTuple):
 
 
 def read_query(situation: Situation) -> Query:
-    parts = [terms for part in _SENTENCE_END.split(situation.request) if (terms := terms_of(part)).words]
-    words = {word for part in parts for word in part.words}
-    phrases = words.union(*(part.pairs for part in parts))
+    words, phrases, terms, sentences = _read_request(situation.request)
     texts = (situation.unserved, situation.earlier, situation.reply, situation.result)
     asides = [set(terms_of(text).words) if text else set() for text in texts]
     calls, past = situation.calls, situation.earlier_calls + situation.calls
     history = [f"now {tool}" for tool in calls] + [f"before {tool}" for tool in situation.earlier_calls]
     history += [f"last {bool(calls)} {past[-depth:]}" for depth in (1, 2) if len(past) >= depth]
-    return Query(
-        situation,
-        phrases.union(*(part.pieces for part in parts)),
-        words,
-        [set(part.words) for part in parts[:_MAX_SENTENCES]] or [words],
-        asides,
-        Cues(phrases | asides[0], {term(each) for each in history}),
-    )
+    return Query(situation, terms, words, sentences, asides, Cues(phrases | asides[0], set(map(term, history))))
+
+
+@lru_cache(maxsize=1024)  # a run's tools are ranked again after most steps
+def _read_request(request: str) -> tuple[set[int], set[int], set[int], list[set[int]]]:
+    """Its words; those and their pairs; those and their pieces; and the words of each sentence."""
+    parts = [terms for part in _SENTENCE_END.split(request) if (terms := terms_of(part)).words]
+    words = {word for part in parts for word in part.words}
+    phrases = words.union(*(part.pairs for part in parts))
+    sentences = [set(part.words) for part in parts[:_MAX_SENTENCES]] or [words]
+    return words, phrases, phrases.union(*(part.pieces for part in parts)), sentences
 
 
 def shortlists(

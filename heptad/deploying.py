@@ -159,8 +159,8 @@ def _model_keys(agent: Agent) -> dict[str, str]:
     """Models at one URL may differ in key. The URL alone is for runs that began with another chain of models."""
     keys = {}
     for index, model in enumerate(agent.models):
-        if key := model.key():
-            keys[f"{index} {model.spec.base_url}"] = key
+        keys[f"{index} {model.spec.base_url}"] = (key := model.key()) or ""
+        if key:
             keys.setdefault(model.spec.base_url, key)
     return keys
 

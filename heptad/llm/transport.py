@@ -65,11 +65,12 @@ class HttpTransport:
         connection = await self._connector.connect(self._request, [], _NO_TIMEOUT)
         try:
             head, body = await self._send(connection, data)
-            if head.code != 200:
-                raise await refusal(head.code, head.headers, body.iter_any())
         except BaseException:
             connection.close()  # or a reply that is still to come would go to the next caller
             raise
+        if head.code != 200:
+            async with _Reading(connection):
+                raise await refusal(head.code, head.headers, body.iter_any())
         return Body(is_stream(head.headers), body.iter_any(), _Reading(connection))
 
     async def _send(self, connection: Connection, data: bytes) -> tuple[RawResponseMessage, aiohttp.StreamReader]:
@@ -86,6 +87,8 @@ class HttpTransport:
                 pass
         except HttpProcessingError as error:
             raise aiohttp.ClientPayloadError(error.message) from error
+        if protocol.transport and protocol.transport.get_write_buffer_size():
+            protocol.force_close()  # the next request would wait behind what is left of this one
         return reply
 
     async def close(self) -> None:

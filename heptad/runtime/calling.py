@@ -181,7 +181,7 @@ class Caller:
         if known := self._client_of.get(id(spec)):
             return known[1]
         keys = self._deployment.model_keys
-        key = keys.get(f"{index} {spec.base_url}") or keys.get(spec.base_url)  # models at one URL may differ in key
+        key = keys.get(f"{index} {spec.base_url}", keys.get(spec.base_url)) or None
         shared = msgspec.json.encode((spec, key))  # definitions that name the same model share its connections
         if shared not in self._clients:
             pace = partial(self._pace, spec) if spec.requests_per_minute else None

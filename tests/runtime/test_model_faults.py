@@ -160,10 +160,11 @@ def test_models_at_one_url_each_send_their_own_key(stack):
 
     class NotesKeys(ModelServer):
         async def _handle(self, request):
-            sent.append(request.headers["Authorization"])
+            sent.append(request.headers.get("Authorization"))
             return await super()._handle(request)
 
     with NotesKeys(lambda body: "Hi." if body["model"] == "spare" else error_response(401, "Revoked")) as server:
         chain = [Model(name, base_url=server.url, api_key=f"key-of-{name}") for name in ("main", "spare")]
+        chain.insert(1, Model("keyless", base_url=server.url))
         assert Agent("two-accounts", model=chain).run_sync("Hello").output == "Hi."
-    assert sent == ["Bearer key-of-main", "Bearer key-of-spare"]
+    assert sent == ["Bearer key-of-main", None, "Bearer key-of-spare"]

@@ -7,6 +7,7 @@ from helpers import until
 from puppet import call
 
 from heptad.errors import Overloaded
+from heptad.runtime import flood
 from heptad.store.partition import key_prefix
 
 
@@ -14,9 +15,8 @@ def test_every_tenant_s_queue_counts_against_memory_and_an_accepted_id_is_still_
     accepted = case.run(call("pay", label="a"), id=case.name)
     faults.redis.hset(f"{key_prefix(0)}queued", "another", 10**9)
     try:
-        for _ in range(2):  # by Redis, and then without asking it
-            with pytest.raises(Overloaded, match="memory limit"):
-                case.start(call("pay", label="refused"))
+        with pytest.raises(Overloaded, match="memory limit"):
+            case.start(call("pay", label="refused"))
         assert case.run(call("pay", label="a"), id=case.name).id == accepted.id
     finally:
         faults.redis.hdel(f"{key_prefix(0)}queued", "another")
@@ -27,3 +27,26 @@ def test_every_tenant_s_queue_counts_against_memory_and_an_accepted_id_is_still_
 
     until(admitted)
     assert case.lines() == ["a", "b"]
+
+
+def test_a_run_is_admitted_in_one_trip_to_redis_and_a_flood_is_refused_in_none(case, faults, stack, monkeypatch):
+    case.run()
+    partition, sent = stack.store.partitions[0], []
+    monkeypatch.setattr(partition, "call", lambda op, *more, call=partition.call: sent.append(op) or call(op, *more))
+    monkeypatch.setattr(flood, "_REFUSING_S", 60)
+    monkeypatch.setattr(flood, "_OVER_AFTER_S", 60)
+    monkeypatch.setattr(stack.runs.admission, "_floods", {})
+
+    def about_runs():
+        return [op["op"] for op in sent if "run" in op]
+
+    case.start()
+    assert about_runs() == ["admit"]
+    faults.redis.hset(f"{key_prefix(0)}queued", "another", 10**9)
+    try:
+        for _ in range(5):
+            with pytest.raises(Overloaded):
+                case.start()
+    finally:
+        faults.redis.hdel(f"{key_prefix(0)}queued", "another")
+    assert about_runs() == ["admit", "admit"]

@@ -63,7 +63,7 @@ class SdkTransport:
 
         proxy = proxy_for(self._base)
         self._http = httpx2.AsyncClient(
-            transport=AiohttpTransport(client=new_session, proxy=httpx2.Proxy(proxy) if proxy else None),
+            transport=AiohttpTransport(client=new_session, proxy=httpx2.Proxy(str(proxy)) if proxy else None),
             event_hooks={"request": [self._withhold_credentials], "response": [_raise_refusal]},
             trust_env=False,
         )

@@ -16,9 +16,10 @@ from yarl import URL
 
 from heptad.core.definition import ModelSpec
 from heptad.core.values import Failure, Json
-from heptad.llm.failures import ServerError, retry_after_s
+from heptad.llm.failures import Failed, ServerError, retry_after_s
 
 MAX_ERROR_BYTES = 64 * 2**10
+_INTERIM = {100, *range(102, 200)}
 _NO_TIMEOUT = aiohttp.ClientTimeout()
 
 
@@ -46,18 +47,18 @@ class HttpTransport:
 
     def __init__(self, spec: ModelSpec, key: str | None) -> None:
         base = URL(spec.base_url)
-        url, proxy = (base / "chat/completions").with_query(base.query), proxy_for(base)
-        headers = {"Content-Type": "application/json", "User-Agent": "heptad"}
+        self._url = (base / "chat/completions").with_query(base.query)
+        self._headers = {"Content-Type": "application/json", "User-Agent": "heptad"}
         if key:
-            headers["Authorization"] = f"Bearer {key}"
-        self._request = aiohttp.ClientRequest(
-            "POST", url, headers=headers, proxy=URL(proxy) if proxy else None, loop=asyncio.get_running_loop()
-        )
-        self._line = f"POST {url if proxy and url.scheme == 'http' else url.raw_path_qs} HTTP/1.1"
+            self._headers["Authorization"] = f"Bearer {key}"
         self._connector: aiohttp.TCPConnector | None = None
 
     async def open(self) -> None:
-        self._connector = self._connector or aiohttp.TCPConnector(limit=0)
+        if self._connector is None:
+            url, proxy, loop = self._url, proxy_for(self._url), asyncio.get_running_loop()
+            self._request = aiohttp.ClientRequest("POST", url, headers=self._headers, proxy=proxy, loop=loop)
+            self._line = f"POST {url if proxy and url.scheme == 'http' else url.raw_path_qs} HTTP/1.1"
+            self._connector = aiohttp.TCPConnector(limit=0)
 
     async def post(self, request: Json) -> Body:
         assert self._connector is not None
@@ -83,7 +84,7 @@ class HttpTransport:
         await asyncio.sleep(0)  # the requests of one turn of the loop then go out together, which costs less
         await writer.write(data, drain=False)  # a server may refuse a request that it has not read
         try:
-            while (reply := await protocol.read())[0].code < 200:
+            while (reply := await protocol.read())[0].code in _INTERIM:
                 pass
         except HttpProcessingError as error:
             raise aiohttp.ClientPayloadError(error.message) from error
@@ -151,12 +152,16 @@ def network_failure(error: Exception, spec: ModelSpec) -> Failure:
     return Failure("transient", "connection_lost", f"broke off before its reply was whole ({type(error).__name__}).")
 
 
-def proxy_for(url: URL) -> str | None:
+def proxy_for(url: URL) -> URL | None:
     """The proxy that the environment names for this URL. Loopback never goes through one."""
     proxy = urllib.request.getproxies().get(url.scheme)
     if not proxy or _is_loopback(url.host or "") or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
         return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    try:
+        return URL(proxy if "://" in proxy else f"http://{proxy}")
+    except ValueError:  # its text may hold the proxy's password
+        message = f"could not be reached: {url.scheme.upper()}_PROXY is not a URL. Write it like http://host:3128"
+        raise Failed(Failure("fault", "unreachable", message)) from None
 
 
 def _is_loopback(host: str) -> bool:

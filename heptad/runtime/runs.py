@@ -46,7 +46,8 @@ class Runs:
         try:
             run, under_way = await self.admission.admit(tenant, target, request, run)
             if under_way and (view := await signal):
-                return redacted_run(_views.decode(view), await self.redactor())
+                with suppress(Unavailable):  # the run is accepted, so its caller waits for Redis below
+                    return redacted_run(_views.decode(view), await self.redactor())
         finally:
             self._watch.forget(key, signal)
         return await self.wait(tenant, run)

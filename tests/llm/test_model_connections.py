@@ -110,9 +110,19 @@ async def test_a_proxy_is_used(monkeypatch, api):
     assert "proxy-authorization: basic" in heads[0].lower()
 
 
+@every_api
+async def test_a_proxy_that_is_no_url_is_named_and_not_quoted(monkeypatch, api):
+    monkeypatch.setattr(transport, "_is_loopback", lambda host: False)
+    monkeypatch.setenv("HTTP_PROXY", "http://me:hunter2@127.0.0.1:port")
+    async with raw_server() as (url, _), client_of(url, api=api) as client:
+        failure = await client.complete(PROMPT)
+    assert "HTTP_PROXY is not a URL" in failure.message
+    assert "hunter2" not in failure.message
+
+
 def test_which_hosts_bypass_the_proxy(monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "proxy.example:3128")
     monkeypatch.setenv("NO_PROXY", ".inner.example")
-    assert proxy_for(URL("https://outer.example")) == "http://proxy.example:3128"
+    assert proxy_for(URL("https://outer.example")) == URL("http://proxy.example:3128")
     for url in ("https://gpu.inner.example", "https://localhost:8000", "https://[::1]", "http://outer.example"):
         assert proxy_for(URL(url)) is None

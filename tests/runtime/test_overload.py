@@ -1,4 +1,4 @@
-"""Refusing runs that Redis may not have room to finish."""
+"""Admitting runs, and refusing those that Redis may not have room to finish."""
 
 from contextlib import suppress
 
@@ -6,7 +6,7 @@ import pytest
 from helpers import until
 from puppet import call
 
-from heptad.errors import Overloaded
+from heptad.errors import Overloaded, Unavailable
 from heptad.runtime import flood
 from heptad.store.partition import key_prefix
 
@@ -50,3 +50,16 @@ def test_a_run_is_admitted_in_one_trip_to_redis_and_a_flood_is_refused_in_none(c
     finally:
         faults.redis.hdel(f"{key_prefix(0)}queued", "another")
     assert about_runs() == ["admit", "admit"]
+
+
+def test_a_caller_whose_run_has_ended_waits_out_a_redis_that_has_just_gone(case, stack, monkeypatch):
+    outages = [Unavailable("Redis cannot be reached.")]
+
+    async def redactor(real=stack.runs.redactor):
+        if outages:
+            raise outages.pop()
+        return await real()
+
+    monkeypatch.setattr(stack.runs, "redactor", redactor)
+    assert case.run(call("pay", label="a")).status == "succeeded"
+    assert (outages, case.lines()) == ([], ["a"])

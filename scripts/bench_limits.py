@@ -150,7 +150,7 @@ def overload(served: Served, arguments: argparse.Namespace) -> dict:
 
     with stub_model(arguments.bench, arguments.stub_python) as url:
         served.offer(support(url))
-        print(json.dumps(at_peak := served.closed_loop("support", 512, 10)), flush=True)
+        print(json.dumps(at_peak := served.closed_loop("support", BEST_CONCURRENCY, 30)), flush=True)
         peak = at_peak["runs_per_s"]
         before = served.archived()
         cpu_used = served.cpu_meter()
@@ -159,7 +159,10 @@ def overload(served: Served, arguments: argparse.Namespace) -> dict:
         accepted, archived = sum(count for status, count in statuses.items() if status < 300), -1
         while archived < (archived := served.archived() - before) < accepted:
             time.sleep(5)
-        peaks = [peak, served.closed_loop("support", 512, 10)["runs_per_s"]]  # again, since a shared host drifts
+        peaks = [
+            peak,
+            served.closed_loop("support", BEST_CONCURRENCY, 30)["runs_per_s"],
+        ]  # again, since a shared host drifts
     goodput = samples[-1]["ended"] / samples[-1]["s"]
     return {
         "peak_runs_per_s": peaks,

@@ -150,7 +150,7 @@ def overload(served: Served, arguments: argparse.Namespace) -> dict:
 
     with stub_model(arguments.bench, arguments.stub_python) as url:
         served.offer(support(url))
-        print(json.dumps(at_peak := served.closed_loop("support", BEST_CONCURRENCY, 30)), flush=True)
+        print(json.dumps(at_peak := served.closed_loop("support", BEST_CONCURRENCY, 60)), flush=True)
         peak = at_peak["runs_per_s"]
         before = served.archived()
         cpu_used = served.cpu_meter()
@@ -161,14 +161,14 @@ def overload(served: Served, arguments: argparse.Namespace) -> dict:
             time.sleep(5)
         peaks = [
             peak,
-            served.closed_loop("support", BEST_CONCURRENCY, 30)["runs_per_s"],
+            served.closed_loop("support", BEST_CONCURRENCY, 60)["runs_per_s"],
         ]  # again, since a shared host drifts
     goodput = samples[-1]["ended"] / samples[-1]["s"]
     return {
         "peak_runs_per_s": peaks,
         "offered_per_s": round(statuses.total() / samples[-1]["s"]),
         "goodput_per_s": round(goodput),
-        "share_of_peak": round(goodput / max(peaks), 2),
+        "share_of_each_peak": [round(goodput / each, 2) for each in peaks],
         "cpu_us_per_run": {kind: round(1e6 * used / samples[-1]["ended"]) for kind, used in cpu.most_common()},
         "statuses": statuses,
         "lost": accepted - archived,

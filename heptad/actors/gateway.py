@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import os
+import sys
 from contextlib import suppress
 
 from heptad.actors.base import Actor, Site
@@ -30,6 +32,7 @@ class Gateway(Actor):
         super().__init__(site, name)
         self._server: Server | None = None
         self._stopped = asyncio.Event()
+        _interrupt_nobody()
         self.keep_running(self._serve())
 
     async def _serve(self) -> None:
@@ -71,3 +74,10 @@ class Gateway(Actor):
             self._server.should_exit = True
             await self._stopped.wait()
             await self._lease(0)
+
+
+def _interrupt_nobody() -> None:
+    """With no core free, requests then wait for this thread's turn, and do not each interrupt the accepted runs."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -33,6 +33,7 @@ class RedisServer(Service):
             "unixsocketperm": "600",
             "appendonly": "yes",
             "appendfsync": "always",
+            "auto-aof-rewrite-percentage": "400",  # with a long queue, the default writes it all every few seconds
             "aof-load-truncated": "yes",
             "save": "",
             "maxmemory": str(_memory_bytes() // 4),

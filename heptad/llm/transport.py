@@ -42,7 +42,7 @@ class Transport(Protocol):
 class HttpTransport:
     """Chat completions, on aiohttp's connector and parser.
 
-    Its session would make the same request anew for each call, and that doubles a call's CPU time.
+    Its session would build the same request anew for each call, at great cost in CPU time.
     """
 
     def __init__(self, spec: ModelSpec, key: str | None) -> None:
